@@ -1,0 +1,67 @@
+"""Every exception and warning that tcsim raises on purpose."""
+
+import difflib
+import sys
+import warnings
+from collections.abc import Iterable
+
+
+class Error(Exception):
+    """Base of all tcsim errors."""
+
+
+class IllegalInstruction(Error):
+    """The text is not an instruction that the target has."""
+
+
+class InvalidDescriptor(Error):
+    """A descriptor field holds a value that the format does not allow."""
+
+
+class InvalidOperand(Error):
+    """An argument has the wrong type, shape or value."""
+
+
+class UnknownTarget(Error):
+    """The name is neither a known target nor a known card."""
+
+
+class NotModelled(Error):
+    """The request is legal, but tcsim has no model that it could stand behind."""
+
+
+class FileError(Error):
+    """A file cannot be read or written, or is not what it should be."""
+
+
+class UnverifiedWarning(UserWarning):
+    """The result rests on an assumption that no hardware has confirmed."""
+
+
+class PrecisionWarning(UserWarning):
+    """The hardware ignores bits that are set in the input."""
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the nearest choice, or nothing if none is near."""
+    nearest = difflib.get_close_matches(word[:200], list(choices), n=1, cutoff=0.55)
+    return f" Did you mean {nearest[0]}?" if nearest else ""
+
+
+def either(choices: Iterable[object]) -> str:
+    """'a, b or c'."""
+    *others, last = map(str, choices)
+    return f"{', '.join(others)} or {last}" if others else last
+
+
+def user_frame() -> tuple[int, str, int]:
+    """Depth above the caller, file and line of the nearest code that is not tcsim's."""
+    frame, depth = sys._getframe(1), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "tcsim":
+        frame, depth = frame.f_back, depth + 1
+    return depth, frame.f_code.co_filename, frame.f_lineno
+
+
+def warn(warning: Warning) -> None:
+    """Warn at the user's line, however deep in tcsim the cause was found."""
+    warnings.warn(warning, stacklevel=user_frame()[0])

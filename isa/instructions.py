@@ -1,0 +1,182 @@
+"""Decoded instructions. Each object is one legal mnemonic; `tables` makes them all."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from tcsim.isa.errors import NotModelled
+from tcsim.isa.formats import Format
+from tcsim.isa.targets import WARP_SIZE, WARPGROUP_WARPS, Target
+
+Order = Literal["row", "col"]
+
+# The values of a metadata nibble (PTX ISA, "Sparse matrix storage"): two 2-bit positions.
+_ORDERED_NIBBLES = (0x4, 0x8, 0x9, 0xC, 0xD, 0xE)
+_UNORDERED_NIBBLES = (0x1, 0x2, 0x3, 0x6, 0x7, 0xB)
+_TF32_NIBBLES = (0x4, 0xE)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Instruction:
+    """One mnemonic. Two instructions are equal when their canonical texts are."""
+
+    text: str
+    targets: frozenset[Target]
+    aliases: tuple[str, ...] = ()  # the same instruction with a default spelt out
+    undefined: str = ""  # for a form that ptxas accepts but PTX does not define: what is known
+
+    def __str__(self) -> str:
+        return self.text
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.text}>"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Instruction) and self.text == other.text
+
+    def __hash__(self) -> int:
+        return hash(self.text)
+
+    def require_defined(self) -> None:
+        if self.undefined:
+            raise NotModelled(f"{self}: ptxas accepts it, but {self.undefined}.")
+
+    @property
+    def family(self) -> str:
+        return self.text.partition(".")[0]
+
+    @property
+    def threads(self) -> int:
+        """How many threads hold its registers."""
+        return WARP_SIZE * (WARPGROUP_WARPS if self.family == "wgmma" else 1)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Mma(Instruction):
+    """D = A B + C, with A m x k and B k x n. A sparse A stores k / 2 elements a row."""
+
+    m: int
+    n: int
+    k: int
+    a: Format
+    b: Format
+    c: Format
+    d: Format
+    a_order: Order = "row"
+    b_order: Order = "col"
+    sparse: bool = False
+    ordered_metadata: bool = False
+    saturate: bool = False
+    rounding: str = "rn"  # f64 only
+    bit_op: str = ""  # b1 only: "and" or "xor"
+    kind: str = ""
+    scale: Format | None = None
+    scales_per_row: int = 0
+
+    @property
+    def stored_k(self) -> int:
+        return self.k // 2 if self.sparse else self.k
+
+    @property
+    def block_size(self) -> int:
+        """The dense elements that share a scale; 0 without scales."""
+        return self.k // self.scales_per_row if self.scale else 0
+
+    @property
+    def arithmetic_key(self) -> tuple[object, ...]:
+        """Equal for forms whose dot products are the same: M, N and layouts do not matter."""
+        types = self.a, self.b, self.c, self.d, self.scale, self.scales_per_row
+        options = self.sparse, self.saturate, self.rounding, self.bit_op, self.kind
+        return self.family, self.k, *types, *options
+
+    @property
+    def quad_pairs(self) -> bool:
+        """Whether it runs four separate products, one on each pair of lane quads."""
+        return (self.family, self.m, self.k, self.a.bits) == ("mma", 8, 4, 16)
+
+    @property
+    def container_bits(self) -> int:
+        """The room that one A or B element takes in a register."""
+        return 8 if self.kind.endswith("f8f6f4") else self.a.bits
+
+    @property
+    def group_size(self) -> int:
+        """The dense elements that one metadata nibble describes. Half of them are stored."""
+        return {32: 2, 4: 8}.get(self.container_bits, 4)
+
+    @property
+    def selectors(self) -> range:
+        """A quad of threads has 32 nibbles for its two rows; the selector picks those in use."""
+        return range(16 // (self.k // self.group_size) if self.sparse else 1)
+
+    @property
+    def nibbles(self) -> tuple[int, ...]:
+        """The metadata nibbles whose meaning is defined."""
+        if self.group_size == 2:
+            return _TF32_NIBBLES
+        if self.family == "tcgen05":
+            return (*_ORDERED_NIBBLES, 0x6)
+        return _ORDERED_NIBBLES + (() if self.ordered_metadata else _UNORDERED_NIBBLES)
+
+    @property
+    def transposable(self) -> bool:
+        """Whether a shared-memory operand may be MN-major."""
+        return self.family == "wgmma" and self.a.bits == 16
+
+    @property
+    def negatable(self) -> bool:
+        return self.family == "wgmma" and self.a.is_float
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class MatrixMove(Instruction):
+    """ldmatrix, stmatrix or movmatrix, of `count` matrices whose rows in memory are 16 bytes."""
+
+    count: int
+    rows: int  # of one matrix in memory
+    element_bits: int  # in a register
+    packed_bits: int  # in memory
+    transposed: bool
+
+    @property
+    def registers(self) -> int:
+        return self.count * self.rows // 8
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class WmmaAccess(Instruction):
+    """wmma.load of A, B or C, or wmma.store of D."""
+
+    operand: str
+    m: int
+    n: int
+    k: int
+    format: Format
+    order: Order
+    space: str  # "global", "shared", or "" for a generic address
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return {"A": (self.m, self.k), "B": (self.k, self.n)}.get(self.operand, (self.m, self.n))
+
+    @property
+    def default_stride(self) -> int:
+        return self.shape[self.order == "row"]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Tcgen05Mma(Instruction):
+    """tcgen05.mma. Its shape and types are in a descriptor, so the mnemonic gives only a kind."""
+
+    kind: str
+    cta_group: int
+    sparse: bool
+
+    def computes(self, form: Mma) -> bool:
+        return (form.family, form.kind, form.sparse) == ("tcgen05", self.kind, self.sparse)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Ordering(Instruction):
+    """A fence, commit, wait or barrier."""
+
+    action: Literal["register_fence", "commit", "wait", "proxy_fence", "barrier"]

@@ -1,0 +1,115 @@
+"""A mnemonic as named fields, so that the order of its qualifiers matters only where PTX says."""
+
+import re
+
+from tcsim.isa.errors import IllegalInstruction, either, suggestion
+from tcsim.isa.formats import FORMATS
+
+Fields = dict[str, str]
+
+_PRODUCT_TYPES = ("D type", "A type", "B type", "C type", "scale type")
+_PRODUCT_ORDERS = ("A layout", "B layout")
+_MOVE_TYPES = ("type", "source format")
+
+# Opcode: what its types stand for, in order, and its layouts. None: ptxas ignores up to two.
+OPCODES: dict[str, tuple[tuple[str, ...], tuple[str, ...] | None]] = {
+    "mma": (_PRODUCT_TYPES, _PRODUCT_ORDERS),
+    "wgmma.mma_async": (_PRODUCT_TYPES[:3], None),
+    "wmma.mma": (_PRODUCT_TYPES[:4], _PRODUCT_ORDERS),
+    **dict.fromkeys(
+        ("wmma.load.a", "wmma.load.b", "wmma.load.c", "wmma.store.d"), (("type",), ("layout",))
+    ),
+    **dict.fromkeys(("ldmatrix", "stmatrix", "movmatrix"), (_MOVE_TYPES, None)),
+    **dict.fromkeys(
+        ("wgmma.fence", "wgmma.commit_group", "wgmma.wait_group", "fence.proxy", "bar",
+         "tcgen05.mma"),
+        ((), ()),
+    ),
+}  # fmt: skip
+
+_TYPES = {*FORMATS, "b8", "b16", "b8x16", "b6x16_p32", "b4x16_p64"}
+_QUALIFIERS = {
+    "sparsity": "sp sp::ordered_metadata",
+    "kind": " ".join(f"kind::{k}" for k in "f16 tf32 i8 f8f6f4 mxf8f6f4 mxf4 mxf4nvf4".split()),
+    "block scaling": "block_scale",
+    "scale vector": "scale_vec::1x scale_vec::2x scale_vec::4x",
+    "CTA group": "cta_group::1 cta_group::2",
+    "count": "x1 x2 x4 x8",
+    "transposition": "trans",
+    "state space": "global shared shared::cta shared::cluster local const",
+    "saturation": "satfinite",
+    "rounding": "rn rz rm rp",
+    "bit operation": "and xor",
+    "bit count": "popc",
+    "proxy": "async",
+    "scope": "cta",
+    "synchronisation": "sync",
+    "alignment": "aligned",
+}
+_FIELD_OF = {word: field for field, words in _QUALIFIERS.items() for word in words.split()}
+_SHAPE = re.compile(r"m([0-9]{1,4})n([0-9]{1,4})(?:k([0-9]{1,4}))?")
+_REPEATABLE = ("sync", "satfinite")
+_MAX_WORDS = 40
+
+# The order in which a wrong mnemonic is judged: what the user most surely meant comes first.
+FIELD_ORDER = (
+    "A type", "B type", "type", "source format", "sparsity", "kind", "D type", "C type",
+    "block scaling", "scale type", "scale vector", "M", "K", "N", *_PRODUCT_ORDERS, "layout",
+    *list(_QUALIFIERS)[4:],
+)  # fmt: skip
+
+
+def opcode_of(mnemonic: str) -> str:
+    for opcode in OPCODES:
+        if f"{mnemonic}.".startswith(f"{opcode}."):
+            return opcode
+    words = mnemonic.split(".")
+    starts = (".".join(words[:count]) for count in (3, 2, 1))
+    hint = next(filter(None, (suggestion(start, OPCODES) for start in starts)), "")
+    raise IllegalInstruction(
+        f"{mnemonic[:80]!r} does not start with an opcode that tcsim knows.{hint} "
+        f"It knows {either(OPCODES)}."
+    )
+
+
+def split(mnemonic: str) -> tuple[str, Fields, list[str]]:
+    """The opcode, the fields, and a sentence for each word that fits no field."""
+    opcode = opcode_of(mnemonic)
+    type_fields, order_fields = OPCODES[opcode]
+    words = mnemonic[len(opcode) + 1 :].split(".")[:_MAX_WORDS] if mnemonic != opcode else []
+    types = [word for word in words if word in _TYPES]
+    orders = [word for word in words if word in ("row", "col")]
+    faults = []
+    if opcode == "wmma.mma" and len(types) == 2:
+        types[1:1] = "f16", "f16"
+    elif opcode == "wmma.mma" and types[1:3] == ["f16", "f16"]:
+        faults.append("wmma.mma with f16 inputs names only the types of D and C.")
+    if order_fields is None:
+        order_fields, orders = (), orders[2:]
+    fields = dict(zip(type_fields, types, strict=False))
+    fields |= zip(order_fields, orders, strict=False)
+    for extra in (*types[len(type_fields) :], *orders[len(order_fields) :]):
+        faults.append(f".{extra} is one type or layout too many for {opcode}.")
+
+    for word in words:
+        if word in _TYPES or word in ("row", "col"):
+            continue
+        if shape := _SHAPE.fullmatch(word):
+            given = {axis: size for axis, size in zip("MNK", shape.groups(), strict=True) if size}
+        elif word in _FIELD_OF:
+            given = {_FIELD_OF[word]: word}
+        else:
+            hint = suggestion(word, [*_FIELD_OF, *_TYPES, "row", "col"])
+            faults.append(f".{word[:40]} is not a qualifier of {opcode}.{hint}")
+            continue
+        if given.keys() & fields.keys() and word not in _REPEATABLE:
+            faults.append(f".{word} repeats or contradicts an earlier qualifier.")
+        fields = given | fields
+        if word in ("and", "xor") and "bit count" in fields:
+            faults.append(f".{word} must come before .popc.")
+
+    if opcode.startswith("wgmma"):
+        fields["alignment"] = "aligned"  # ptxas does not insist on it
+    if fields.get("state space") == "shared::cta" and opcode != "fence.proxy":
+        fields["state space"] = "shared"
+    return opcode, fields, faults

@@ -1,0 +1,142 @@
+"""From text to a row of the instruction tables, or to the reason why there is none."""
+
+from collections.abc import Iterable, Mapping
+from functools import cache, lru_cache
+from types import MappingProxyType
+
+from tcsim.isa import cute, pasted
+from tcsim.isa.errors import IllegalInstruction, either
+from tcsim.isa.instructions import Instruction, Mma, Ordering
+from tcsim.isa.mnemonics import FIELD_ORDER, Fields, split
+from tcsim.isa.tables import family_forms
+from tcsim.isa.targets import TARGETS, Target, find_target
+
+Immediates = Mapping[str, int]
+_Spelling = tuple[Fields, Instruction]
+
+
+def parse(text: str | Instruction, target: str | Target | None = None) -> Instruction:
+    """Decode a mnemonic, a line of PTX, an inline-asm statement or a CuTe atom's name.
+
+    With a target, the instruction must be one that ptxas accepts for it.
+    """
+    return parse_statement(text, None if target is None else find_target(target))[0]
+
+
+def parse_statement(text: str | Instruction, target: Target | None) -> tuple[Instruction, Immediates]:
+    """Also the operands that the text gives as literals, under the names that `execute` uses."""
+    if isinstance(text, Instruction):
+        text = text.text
+    if not isinstance(text, str):
+        raise IllegalInstruction(f"An instruction is given as text, not {type(text).__name__}.")
+    return _parse(text, target)
+
+
+@lru_cache(maxsize=8192)
+def _parse(text: str, target: Target | None) -> tuple[Instruction, Immediates]:
+    if atom := cute.find_atom(pasted.without_comments(text)):
+        return _look_up(atom.mnemonic, target), MappingProxyType(atom.immediates)
+    mnemonic, operands = pasted.statement(text)
+    form = _look_up(mnemonic, target)
+    return form, MappingProxyType(_immediates(form, operands))
+
+
+@cache
+def _index(opcode: str) -> dict[frozenset[tuple[str, str]], list[_Spelling]]:
+    index: dict[frozenset[tuple[str, str]], list[_Spelling]] = {}
+    for form in family_forms(opcode.partition(".")[0]):
+        for text in (form.text, *form.aliases):
+            if text.startswith(opcode):
+                fields = split(text.lower())[1]
+                index.setdefault(frozenset(fields.items()), []).append((fields, form))
+    return index
+
+
+def _look_up(mnemonic: str, target: Target | None) -> Instruction:
+    opcode, fields, faults = split(mnemonic)
+    matches = [form for _, form in _index(opcode).get(frozenset(fields.items()), ())]
+    if not faults:
+        for form in matches:
+            if target is None or target in form.targets:
+                return form
+
+    defined = [entry for same in _index(opcode).values() for entry in same if not entry[1].undefined]
+    available = [entry for entry in defined if target is None or target in entry[1].targets]
+    if faults:
+        rule = faults[0]
+    elif matches and not matches[0].undefined:
+        rule = f"It needs {describe_targets(matches[0].targets)}, and the target is {target}."
+    else:
+        rule = _broken_rule(opcode, fields, defined)
+    if not available:
+        everywhere = describe_targets(t for _, form in defined for t in form.targets)
+        rule += "" if matches and not faults else f" {opcode} needs {everywhere}, not {target}."
+        raise IllegalInstruction(f"{mnemonic[:200]}: {rule}")
+    nearest = min(available, key=lambda entry: _distance(fields, entry[0]))[1]
+    where = "" if target is None else f" on {target}"
+    raise IllegalInstruction(f"{mnemonic[:200]}: {rule} Nearest legal form{where}: {nearest}")
+
+
+def describe_targets(targets: Iterable[Target]) -> str:
+    chosen = set(targets)
+    ordered = [target for target in TARGETS.values() if target in chosen]
+    if ordered == list(TARGETS.values())[-len(ordered) :] and not ordered[0].suffix:
+        return f"{ordered[0]} or newer"
+    return either(ordered)
+
+
+def _broken_rule(opcode: str, fields: Fields, candidates: list[_Spelling]) -> str:
+    """Narrow the legal forms field by field, and report the field that leaves none."""
+    premises: list[str] = []
+    for field in FIELD_ORDER:
+        given = fields.get(field)
+        legal = list(dict.fromkeys(known.get(field) for known, _ in candidates))
+        if given not in legal:
+            subject = f"{opcode} with {', '.join(premises)}" if premises else opcode
+            if legal == [None]:
+                return f"{subject} takes no {given if field in 'MNK' else f'.{given}'} ({field})."
+            problem = f"The {field} is missing" if given is None else f"{field} = {given}"
+            return f"{problem}: {subject} takes {_listed(field, legal)}."
+        if len(legal) > 1 and given is not None:
+            premises.append(f"{field} = {given}" if field in "MNK" else f"{field} .{given}")
+        candidates = [entry for entry in candidates if entry[0].get(field) == given]
+    raise AssertionError(f"FIELD_ORDER lacks one of {fields}")
+
+
+def _listed(field: str, values: list[str | None]) -> str:
+    if field not in "MNK":
+        return either(f".{value}".replace("x", "X", field == "scale vector") if value else "none"
+                      for value in values)  # fmt: skip
+    sizes = sorted(int(value) for value in values if value)
+    if len(sizes) > 4 and sizes == list(range(sizes[0], sizes[-1] + 1, sizes[0])):
+        return f"a multiple of {sizes[0]} from {sizes[0]} to {sizes[-1]}"
+    return either(sizes)
+
+
+def _distance(given: Fields, known: Fields) -> float:
+    """Mostly the count of fields that differ. Ties keep the input types, then go to nearer sizes."""
+    total = 0.0
+    for field in given.keys() | known.keys():
+        mine, theirs = given.get(field), known.get(field)
+        if mine != theirs:
+            total += 1.5 - FIELD_ORDER.index(field) / 100
+            if field in "MNK" and mine and theirs:
+                total += abs(int(mine) + 0.5 - int(theirs)) / 10_000
+    return total
+
+
+def _immediates(form: Instruction, operands: tuple[str, ...]) -> dict[str, int]:
+    names: list[str] = []
+    if isinstance(form, Ordering) and form.action == "wait":
+        names = ["pending"]
+    elif isinstance(form, Mma) and form.family == "mma" and form.sparse:
+        names = ["", "", "", "", "", "selector"]
+    elif isinstance(form, Mma) and form.family == "wgmma" and len(operands) > 1:
+        names = ["", "", "", *("", "selector") * form.sparse, "scale_d"]
+        names += ["scale_a", "scale_b"] * form.negatable
+        if form.transposable:
+            names += ["trans_b"] if operands[1].startswith("{") else ["trans_a", "trans_b"]
+        if len(operands) != len(names):
+            return {}  # an excerpt: which operand is which cannot be told
+    values = zip(names, map(pasted.literal, operands), strict=False)
+    return {name: value for name, value in values if name and value is not None}

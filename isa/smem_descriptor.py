@@ -1,0 +1,113 @@
+"""The 64-bit descriptor that tells wgmma or tcgen05 where a matrix lies in shared memory."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import SupportsIndex
+
+from tcsim.isa import pasted
+from tcsim.isa.bitfields import BitFields, Field
+from tcsim.isa.errors import InvalidDescriptor
+from tcsim.isa.targets import Target, find_target
+
+_ADDRESSES = (
+    Field("start_address", 0, 14, step=16, unit="bytes"),
+    Field("leading_byte_offset", 16, 14, step=16, unit="bytes"),
+    Field("stride_byte_offset", 32, 14, step=16, unit="bytes"),
+)
+_BASE_OFFSET = Field("base_offset", 49, 3)
+_VERSION = Field("version", 46, 3, choices={1: "tcgen05"})
+
+WGMMA = BitFields(  # PTX ISA, wgmma "Matrix Descriptor Format"
+    "wgmma shared-memory descriptor",
+    (
+        *_ADDRESSES,
+        _BASE_OFFSET,
+        Field("swizzle", 62, 2, choices={0: "none", 1: "128B", 2: "64B", 3: "32B"}),
+    ),
+)
+TCGEN05 = BitFields(  # PTX ISA, tcgen05 "Shared memory descriptor"
+    "tcgen05 shared-memory descriptor",
+    (
+        *_ADDRESSES,
+        _VERSION,
+        _BASE_OFFSET,
+        Field("leading_is_address", 52, 1, choices={0: False, 1: True}),
+        Field("swizzle", 61, 3, choices={0: "none", 1: "128B_32B", 2: "128B", 4: "64B", 6: "32B"}),
+    ),
+)
+_FORMATS = {90: WGMMA, 100: TCGEN05, 103: TCGEN05}
+
+# Bytes in a row of the swizzle pattern. "128B_32B" moves 32-byte atoms, the others 16-byte ones.
+SWIZZLE_BYTES = {"none": 16, "32B": 32, "64B": 64, "128B": 128, "128B_32B": 128}
+
+
+def _format(target: Target) -> BitFields:
+    if target.sm not in _FORMATS:
+        raise InvalidDescriptor(
+            f"{target} has no shared-memory descriptors. "
+            "wgmma on sm_90a has them, and tcgen05 on sm_100a and sm_103a."
+        )
+    return _FORMATS[target.sm]
+
+
+@dataclass(frozen=True, kw_only=True)
+class SmemDescriptor:
+    """Addresses and offsets are in bytes; the encoded word counts them in 16-byte units."""
+
+    start_address: int = 0
+    leading_byte_offset: int = 0
+    stride_byte_offset: int = 0
+    base_offset: int = 0
+    swizzle: str = "none"
+    leading_is_address: bool = False
+    target: str = "sm_90a"
+
+    def __post_init__(self) -> None:
+        target = find_target(self.target).chip
+        object.__setattr__(self, "target", target.name)
+        if self.leading_is_address and target.sm != 103:
+            raise InvalidDescriptor(
+                f"leading_is_address (bit 52) is set, which only sm_103a allows, not {target}."
+            )
+        # Decoding checks every field, and turns NumPy's integers into Python's.
+        for name, value in _format(target).decode(self.encode()).items():
+            if name != _VERSION.name:
+                object.__setattr__(self, name, value)
+
+    @classmethod
+    def decode(cls, word: SupportsIndex | str, target: str | Target = "sm_90a") -> "SmemDescriptor":
+        """From an integer, or from its text as C, PTX or a debugger prints it."""
+        return _decode(pasted.word(word, "descriptor", 64, InvalidDescriptor), find_target(target))
+
+    def encode(self) -> int:
+        return _format(find_target(self.target)).encode(vars(self) | {_VERSION.name: "tcgen05"})
+
+    def __index__(self) -> int:
+        return self.encode()
+
+    def explain(self) -> str:
+        """Each field with its bits, its raw value and its meaning."""
+        word, format = self.encode(), _format(find_target(self.target))
+        lines = [f"{word:#018x}: {format.title}", *format.explain(word)]
+        if self.swizzle != "none" and not self.leading_is_address:
+            lines.append("A K-major operand with a swizzle does not use leading_byte_offset.")
+        return "\n  ".join(lines)
+
+
+@lru_cache(maxsize=4096)
+def _decode(word: int, target: Target) -> SmemDescriptor:
+    format = _format(target)
+    marked = _VERSION.raw(word) == 1
+    if format is WGMMA and marked and not TCGEN05.reserved_bits(word):
+        raise InvalidDescriptor(
+            f"{word:#018x} sets bit 46, which is reserved on {target} and marks a tcgen05 "
+            f"descriptor. Use target sm_100a, or {word ^ 1 << _VERSION.lsb:#018x} for wgmma."
+        )
+    if format is TCGEN05 and not WGMMA.reserved_bits(word):
+        raise InvalidDescriptor(
+            f"{word:#018x} lacks bit 46, so it is a wgmma descriptor. "
+            f"Use target sm_90a, or {word | 1 << _VERSION.lsb:#018x} for tcgen05."
+        )
+    fields = format.decode(word)
+    fields.pop(_VERSION.name, None)
+    return SmemDescriptor(**fields, target=target.name)

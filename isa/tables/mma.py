@@ -1,0 +1,114 @@
+"""mma and mma.sp (PTX ISA, "Multiply-and-Accumulate Instruction: mma" and "mma.sp")."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from tcsim.isa.formats import (
+    B1, BF16, E2M1, F8F6F4, F16, F32, F64, FP8, INT4, INT8, TF32, UE4M3, UE8M0,
+)  # fmt: skip
+from tcsim.isa.instructions import Mma
+from tcsim.isa.tables.rows import (
+    ANY_ORDER, TO_F16, TO_F32, TO_F32_OR_F16, TO_F64, TO_S32, Row, alike, dotted, mixed,
+    shape_word, shapes,
+)  # fmt: skip
+from tcsim.isa.targets import Target, only, since
+
+
+def _block_scaled(k: int, fp4_targets: frozenset[Target]) -> tuple[Row, ...]:
+    fp4 = Row(shapes(16, 8, 2 * k), alike(E2M1), TO_F32, fp4_targets)
+    narrow = Row(shapes(16, 8, k), mixed(F8F6F4), TO_F32, only(120))
+    return (
+        replace(narrow, kind="mxf8f6f4", scale=UE8M0, scales_per_row=1),
+        replace(fp4, kind="mxf4", scale=UE8M0, scales_per_row=2),
+        replace(fp4, kind="mxf4nvf4", scale=UE8M0, scales_per_row=2),
+        replace(fp4, kind="mxf4nvf4", scale=UE8M0, scales_per_row=4),
+        replace(fp4, kind="mxf4nvf4", scale=UE4M3, scales_per_row=4),
+    )
+
+
+DENSE = (
+    Row(shapes(8, 8, 4), alike(F16), (*TO_F32_OR_F16, (F32, F16)), since(70), ANY_ORDER),
+    Row(shapes(16, 8, 8), alike(F16), TO_F32_OR_F16, since(75)),
+    Row(shapes(16, 8, 16), alike(F16), TO_F32_OR_F16, since(80)),
+    Row(shapes(16, 8, 8, 16), alike(BF16), TO_F32, since(80)),
+    Row(shapes(16, 8, 4, 8), alike(TF32), TO_F32, since(80)),
+    Row(shapes(16, 8, 16, 32), mixed(FP8), TO_F32_OR_F16, since(89)),
+    Row(shapes(16, 8, 32), mixed(F8F6F4), TO_F32_OR_F16, only(120), kind="f8f6f4"),
+    *_block_scaled(32, only(120)),
+    Row(shapes(8, 8, 4), alike(F64), TO_F64, since(80)),
+    Row(shapes(16, 8, 4, 8, 16), alike(F64), TO_F64, since(90)),
+    Row(shapes(8, 8, 16), mixed(INT8), TO_S32, since(75)),
+    Row(shapes(16, 8, 16, 32), mixed(INT8), TO_S32, since(80)),
+    Row(shapes(8, 8, 32), mixed(INT4), TO_S32, since(75)),
+    Row(shapes(16, 8, 32, 64), mixed(INT4), TO_S32, since(80)),
+    Row(shapes(8, 8, 128), alike(B1), TO_S32, since(80), bit_ops=("and",)),
+    Row(shapes(8, 8, 128), alike(B1), TO_S32, since(75), bit_ops=("xor",)),
+    Row(shapes(16, 8, 128, 256), alike(B1), TO_S32, since(80), bit_ops=("and", "xor")),
+)
+
+SPARSE = (
+    Row(shapes(16, 8, 16, 32), alike(F16), TO_F32_OR_F16, since(80)),
+    Row(shapes(16, 8, 16, 32), alike(BF16), TO_F32, since(80)),
+    Row(shapes(16, 8, 8, 16), alike(TF32), TO_F32, since(80)),
+    Row(shapes(16, 8, 64), mixed(FP8), TO_F32, since(89)),
+    Row(shapes(16, 8, 32, 64), mixed(INT8), TO_S32, since(80)),
+    Row(shapes(16, 8, 64, 128), mixed(INT4), TO_S32, since(80)),
+)
+
+SPARSE_ONLY_IF_ORDERED = (
+    Row(shapes(16, 8, 64), mixed(FP8), TO_F16, only(120)),
+    Row(shapes(16, 8, 64), mixed(F8F6F4), TO_F32_OR_F16, only(120), kind="f8f6f4"),
+    *_block_scaled(64, only(120, suffixes="a")),
+)
+
+# What ptxas lets through although PTX has no such form.
+_NO_CODE = "PTX has no m8n8k4 for this type, and ptxas emits no code for it"
+_STRAY_KIND = "PTX does not define this .kind here. Leave the .kind out"
+_BLACKWELL, _DATACENTER = only(100, 103, 120), only(100, 103)
+
+
+def _stray_kind(k: int, accumulator: str, kind: str, targets: frozenset[Target]) -> Row:
+    accumulators = {"f32": TO_F32, "f16": TO_F16, "either": TO_F32_OR_F16}[accumulator]
+    return Row(shapes(16, 8, k), mixed(FP8), accumulators, targets, kind=kind, undefined=_STRAY_KIND)
+
+
+DENSE_UNDEFINED = (
+    Row(shapes(8, 8, 4), alike(BF16, TF32), TO_F32, since(80), ANY_ORDER, undefined=_NO_CODE),
+    _stray_kind(16, "either", "f8f6f4", _BLACKWELL),
+    _stray_kind(32, "either", "f8f6f4", _DATACENTER),
+    _stray_kind(16, "either", "mxf8f6f4", _BLACKWELL),
+    _stray_kind(32, "either", "mxf8f6f4", _BLACKWELL),
+)
+SPARSE_UNDEFINED = (
+    _stray_kind(64, "f32", "f8f6f4", _DATACENTER),
+    _stray_kind(64, "f32", "mxf8f6f4", _BLACKWELL),
+    _stray_kind(64, "f16", "mxf8f6f4", only(120)),
+)
+
+
+def forms() -> Iterator[Mma]:
+    for row in (*DENSE, *DENSE_UNDEFINED):
+        yield from map(_spelt, row.expand())
+    for row in SPARSE:
+        yield from map(_spelt, row.expand(sparse=True))
+    for row in (*SPARSE, *SPARSE_ONLY_IF_ORDERED, *SPARSE_UNDEFINED):
+        for form in row.expand(sparse=True):
+            yield _spelt(replace(form, ordered_metadata=True))
+
+
+def _spelt(form: Mma) -> Mma:
+    vector = form.scale and f"scale_vec::{form.scales_per_row}X"
+    text = dotted(
+        "mma",
+        form.sparse and ("sp::ordered_metadata" if form.ordered_metadata else "sp"),
+        "sync.aligned", shape_word(form), form.a_order, form.b_order,
+        form.kind and f"kind::{form.kind}", form.scale and "block_scale", vector,
+        form.saturate and "satfinite", form.d, form.a, form.b, form.c, form.scale,
+        form.rounding != "rn" and form.rounding, form.bit_op and f"{form.bit_op}.popc",
+    )  # fmt: skip
+    aliases = []
+    if form.d is F64 and form.rounding == "rn":
+        aliases.append(f"{text}.rn")
+    if vector and form.kind != "mxf4nvf4":
+        aliases.append(text.replace(f".{vector}", ""))
+    return replace(form, text=text, aliases=tuple(aliases))
