@@ -1,0 +1,100 @@
+"""Records that say how an instruction adds. The reference and the kernels read nothing else.
+
+docs/arithmetic.md gives each rule in full.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from tcsim.isa.formats import F16, F32, F64, S32, Format
+
+Rounding = Literal["toward_zero", "nearest_even", "down", "up"]
+
+
+@dataclass(frozen=True)
+class BlockSum:
+    """Products and C are aligned to the largest exponent, cut, added exactly and rounded once."""
+
+    block_size: int  # products in one sum
+    fraction_bits: int  # kept below the largest exponent
+    floor: int | None  # the least that the largest exponent can be
+    accumulator: Format = F32
+    rounding: Rounding = "toward_zero"
+    result_bits: int = 23  # fraction bits that the result keeps
+    f16_c: bool = False  # the first block takes C as the f16 it was given, subnormals and all
+
+
+@dataclass(frozen=True)
+class WidenedFp8:
+    """fp8 as f16: one sum over k mod 4 < 2, one over the rest, then an IEEE addition of C."""
+
+    half: BlockSum
+
+    @property
+    def accumulator(self) -> Format:
+        return self.half.accumulator
+
+
+@dataclass(frozen=True)
+class RunSum:
+    """Runs of fp4 products are summed exactly and scaled; the runs are the terms of a block."""
+
+    run: int
+    block: BlockSum
+
+    @property
+    def accumulator(self) -> Format:
+        return self.block.accumulator
+
+
+@dataclass(frozen=True)
+class ScalarChain:
+    """No tensor core: f32 FMAs from `start`, an f32 addition of C, one conversion."""
+
+    accumulator: Format
+    start: Literal["+0", "-0"]  # -0 leaves the first product as it is
+
+
+@dataclass(frozen=True)
+class DoubleChain:
+    """IEEE f64 FMAs from C."""
+
+    rounding: Rounding = "nearest_even"
+    accumulator: Format = F64
+
+
+@dataclass(frozen=True)
+class IntegerSum:
+    """Each block is added to C exactly, then wrapped or clamped to 32 bits."""
+
+    block_size: int
+    saturate: bool = False
+    xor: bool = False  # single bits, of which those that differ count
+    accumulator: Format = S32
+
+
+Arithmetic = BlockSum | WidenedFp8 | RunSum | ScalarChain | DoubleChain | IntegerSum
+
+# The NaN that an f64 FMA makes itself, and the bit that quiets one that it passes on.
+F64_DEFAULT_NAN = 0xFFF8_0000_0000_0000
+F64_QUIET_BIT = 1 << 51
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that decides the bits of one instruction's dot products."""
+
+    arithmetic: Arithmetic
+    k: int  # products in one instruction: the stored ones, if sparse
+    a: Format
+    b: Format
+    c: Format
+    d: Format
+    sparse: bool = False
+    scale: Format | None = None
+    scales_per_row: int = 0
+
+
+def f16_block(block_size: int, fraction_bits: int, floor: int | None) -> BlockSum:
+    """f16 results round to nearest even, straight from the sum."""
+    return BlockSum(block_size, fraction_bits, floor, F16, "nearest_even", F16.fraction_bits)

@@ -1,0 +1,92 @@
+"""Rounding conversions that prepare inputs."""
+
+from typing import Any
+
+import numpy as np
+
+from tcsim.isa.errors import InvalidOperand, either, suggestion
+from tcsim.isa.formats import F32, F64, FORMATS, SCALES, TF32
+from tcsim.numerics.arrays import DTYPES, MULTIPLICAND, Array, as_array, as_dtype, bits_of
+
+ROUNDINGS = ("truncate", "nearest_even", "nearest_away", "half_ulp")
+TF32_IGNORED = (1 << TF32.ignored_bits) - 1
+_HALF = 1 << TF32.ignored_bits - 1
+_TARGETS = {
+    name: format
+    for name, format in FORMATS.items()
+    if format.is_float and format not in (F64, *SCALES)
+}
+
+
+def require_rounding(rounding: object, name: str) -> None:
+    if not isinstance(rounding, str) or rounding not in ROUNDINGS:
+        raise InvalidOperand(
+            f"{name} = {rounding!r}: it must be {either(map(repr, ROUNDINGS))}."
+            f"{suggestion(str(rounding), ROUNDINGS)}"
+        )
+
+
+def convert(
+    values: Any, to: Any, *, rounding: str = "nearest_even", saturate: bool | None = None
+) -> Array:
+    """Round to a float format, once and exactly. `to` is a dtype or a PTX name such as "tf32".
+
+    With `saturate`, whatever is too large becomes the largest finite value, as with cvt.satfinite.
+    That is the default for formats of 8 bits and fewer, whose cvt always saturates.
+    """
+    require_rounding(rounding, "rounding")
+    format = _TARGETS.get(to.strip().lower()) if isinstance(to, str) else None
+    if format is None:
+        dtype = as_dtype(to, "to")
+        format = F32 if dtype == np.float32 else MULTIPLICAND.get(dtype.type)
+    if format not in _TARGETS.values() or format is None:
+        raise InvalidOperand(f"to = {to!r}: convert makes {either(_TARGETS)}.")
+    given = as_array(values, "values")
+    if given.dtype.kind not in "fiub" and given.dtype not in DTYPES.values() or given.itemsize > 8:
+        raise InvalidOperand(f"values has dtype {given.dtype}; convert takes real numbers.")
+    if rounding == "half_ulp":
+        if format is not TF32 or given.dtype != np.float32:
+            raise InvalidOperand("rounding = 'half_ulp' is CUTLASS's rule from float32 to tf32 only.")
+        given = round_tf32(given, rounding)
+
+    with np.errstate(all="ignore"):
+        exact = given.astype(np.float64)
+        if given.dtype.kind in "iu" and np.any(np.abs(exact) >= 2.0**53):
+            raise InvalidOperand("values holds integers of 2^53 or more, which would round twice.")
+        size = np.abs(exact)
+        exponent = np.maximum(np.frexp(size)[1] - 1, format.min_exponent) - format.fraction_bits
+        steps = np.ldexp(size, -exponent)
+        whole = np.rint(steps) if rounding == "nearest_even" else np.floor(steps)
+        if rounding == "nearest_away":
+            whole = whole + (steps - whole >= 0.5)
+        result = np.ldexp(whole, exponent)
+
+        largest = float(np.array(format.largest, f"u{format.itemsize}").view(DTYPES[format]))
+        beyond = result > largest
+        if format.bits <= 8 if saturate is None else saturate:
+            result = np.where(beyond, largest, result)
+        else:
+            clamped = np.isfinite(size) & (rounding == "truncate")
+            overflow = np.inf if format.specials == "ieee" else np.nan
+            result = np.where(beyond, np.where(clamped, largest, overflow), result)
+        if format.specials == "none" and np.isnan(result).any():
+            raise InvalidOperand(
+                f"values holds NaN, or overflows with saturate=False, and {format} has no NaN or Inf."
+            )
+        converted: Array = np.asarray(np.copysign(result, exact)).astype(DTYPES[format])
+    return np.asarray(round_tf32(converted, "truncate")) if format is TF32 else converted
+
+
+def round_tf32(values: Array, rounding: str) -> Array:
+    """float32 with the low 13 bits clear. A NaN stays a NaN."""
+    bits = bits_of(values)
+    magnitude = bits & np.uint32(F32.nan)
+    increment = {
+        "truncate": lambda: 0,
+        "nearest_even": lambda: _HALF - 1 + (bits >> TF32.ignored_bits & 1),
+        "nearest_away": lambda: _HALF,
+        # CUTLASS adds half an ulp as a float, made from the exponent: none for a subnormal.
+        "half_ulp": lambda: (magnitude >> F32.fraction_bits > 0) * np.uint32(_HALF),
+    }[rounding]()
+    result = np.where(magnitude > F32.infinity, F32.nan, np.add(bits, increment, dtype=np.uint32))
+    return np.asarray(result & ~np.uint32(TF32_IGNORED)).view(np.float32)

@@ -1,0 +1,44 @@
+"""Vector operations on the parts of floats."""
+
+from tcsim.isa.formats import F32, F64, Format
+from tcsim.numerics.arithmetic import Rounding
+from tcsim.numerics.kernels.vectors import DOUBLE, FLOAT, I64, Value
+
+
+def power_of_two(exponent: Value) -> Value:
+    """As f32. The exponent must be from -126 to 127; -127 gives zero."""
+    return (exponent + F32.bias << F32.fraction_bits).bitcast()
+
+
+def wide_power_of_two(exponent: Value) -> Value:
+    """As f64."""
+    return ((exponent + F64.bias).to(I64, unsigned=True) << F64.fraction_bits).bitcast()
+
+
+def exponent_of(value: Value) -> Value:
+    """Of an f32: -127 for zeros and subnormals, 128 for Inf and NaN."""
+    return (abs(value).bitcast() >> F32.fraction_bits) - F32.bias
+
+
+def round_to(value: Value, format: Format, rounding: Rounding, fraction_bits: int) -> Value:
+    """Round to the format's range and that many bits, and return it as f32.
+
+    Whatever the rounding, overflow gives Inf. Inf and NaN stay as they are.
+    """
+    exact = value.to(DOUBLE)
+    size = abs(exact)
+    limit = 2.0 ** (format.max_exponent + 1)
+    binade = (size.bitcast() & F64.infinity).bitcast().max(2.0**format.min_exponent).min(limit)
+    # Beside a number this large, an f64 addition drops exactly the unwanted bits.
+    ballast = binade * 2.0 ** (F64.fraction_bits - fraction_bits)
+    nearest = size + ballast - ballast
+    if rounding == "toward_zero":
+        nearest = (nearest > size).select(nearest - binade * 2.0**-fraction_bits, nearest)
+    bounded = (nearest >= limit).select(float("inf"), nearest)
+    return bounded.intrinsic("copysign", exact).to(FLOAT)
+
+
+def round_to_nearest(value: Value, format: Format) -> Value:
+    if format is F32:
+        return value
+    return round_to(value, format, "nearest_even", format.fraction_bits)

@@ -1,0 +1,78 @@
+"""Compiles the kernels that a recipe needs, and lists them in a record that the driver reads."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+from inspect import signature
+from typing import Any
+
+import numpy as np
+from numba import int64
+from numba.extending import intrinsic
+from numpy.typing import NDArray
+
+from tcsim.numerics.arithmetic import DoubleChain, IntegerSum, Recipe, WidenedFp8
+from tcsim.numerics.jit import compiled_callback
+from tcsim.numerics.kernels import coding, steps
+from tcsim.numerics.kernels.vectors import I64, Value
+
+KERNEL_ARGUMENTS = 8
+NEAREST_EVEN = 1
+_LLVM_ROUNDING = {"toward_zero": 0, "nearest_even": NEAREST_EVEN, "up": 2, "down": 3}
+
+_KERNELS = ("decode_a", "decode_b", "decode_scale", "load", "advance", "store")
+_SIZES = ("input_bytes", "c_bytes", "d_bytes", "accumulator_bytes")
+PLAN = np.dtype(
+    [(name, np.int64) for name in (*_KERNELS, *_SIZES, "k", "spread", "scales", "rounding")]
+)
+Plan = NDArray[np.void]  # one PLAN record
+
+_alive = []  # a kernel's address is good only while its object lives
+
+
+@cache
+def _kernel(emit: Callable[..., Value | None], *constants: Any) -> int:
+    """The address of `emit`'s code for these leading arguments. The others are 64-bit integers."""
+    used = len(signature(emit).parameters) - len(constants)
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        values = [Value(builder, builder.extract_value(arguments[0], i)) for i in range(used)]
+        result = emit(*constants, *values)
+        return I64(0) if result is None else result.ir
+
+    body = intrinsic(lambda context, arguments: (int64(arguments), generate))
+
+    def kernel(a: int, b: int, c: int, d: int, e: int, f: int, g: int, h: int) -> int:
+        return body((a, b, c, d, e, f, g, h))  # type: ignore[no-any-return]
+
+    _alive.append(compiled_callback(kernel, f"{emit.__name__}{constants}", KERNEL_ARGUMENTS))
+    return int(_alive[-1].address)
+
+
+@cache
+def plan_for(recipe: Recipe) -> Plan:
+    rule = recipe.arithmetic
+    as_f16 = isinstance(rule, WidenedFp8)
+    rounding = rule.rounding if isinstance(rule, DoubleChain) else "nearest_even"
+    # Recipes that differ only in what the kernel does not read share it.
+    if isinstance(rule, DoubleChain):
+        rule = DoubleChain()
+    elif isinstance(rule, IntegerSum):
+        rule = replace(rule, block_size=steps.step_length(rule))
+    fields = {
+        "decode_a": _kernel(coding.decode, recipe.a, as_f16),
+        "decode_b": _kernel(coding.decode, recipe.b, as_f16),
+        "decode_scale": _kernel(coding.decode, recipe.scale, False) if recipe.scale else 0,
+        "load": _kernel(coding.load, recipe.c),
+        "advance": _kernel(steps.advance, rule, recipe.sparse, recipe.scales_per_row),
+        "store": _kernel(coding.store, recipe.d),
+        "input_bytes": recipe.a.itemsize,
+        "c_bytes": recipe.c.itemsize,
+        "d_bytes": recipe.d.itemsize,
+        "accumulator_bytes": max(recipe.d.itemsize, 4),
+        "k": recipe.k,
+        "spread": 2 if recipe.sparse else 1,  # rows of B for each stored element of A
+        "scales": recipe.scales_per_row,
+        "rounding": _LLVM_ROUNDING[rounding],
+    }
+    return np.array([tuple(fields[name] for name in PLAN.names or ())], PLAN)

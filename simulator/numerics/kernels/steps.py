@@ -1,0 +1,121 @@
+"""The kernel that takes a panel of accumulators through a slab of K, one step at a time."""
+
+from tcsim.isa.formats import F64
+from tcsim.numerics.arithmetic import (
+    F64_DEFAULT_NAN, F64_QUIET_BIT, Arithmetic, BlockSum, DoubleChain, IntegerSum, RunSum,
+    ScalarChain, WidenedFp8,
+)  # fmt: skip
+from tcsim.numerics.kernels import workspace as ws
+from tcsim.numerics.kernels.block_sum import block_sum, run_sum
+from tcsim.numerics.kernels.floats import exponent_of, round_to_nearest
+from tcsim.numerics.kernels.terms import Terms
+from tcsim.numerics.kernels.vectors import DOUBLE, FLOAT, I32, LANES, Value, Variable, loop
+
+_SCALAR_CHAIN_LENGTH = 4
+_INTEGER_UNROLL = 16
+
+
+def step_length(rule: Arithmetic) -> int:
+    """Products in one step. A step divides the instruction's K."""
+    match rule:
+        case BlockSum():
+            return rule.block_size
+        case WidenedFp8():
+            return 2 * rule.half.block_size
+        case RunSum():
+            return rule.run * rule.block.block_size
+        case IntegerSum():
+            return rule.block_size if rule.saturate else _INTEGER_UNROLL
+    return _SCALAR_CHAIN_LENGTH
+
+
+def advance(
+    rule: Arithmetic, sparse: bool, scales_per_step: int,
+    workspace: Value, panel: Value, rows: Value, depth: Value, tame_operands: Value,
+) -> None:  # fmt: skip
+    type = DOUBLE if rule.accumulator is F64 else FLOAT if rule.accumulator.is_float else I32
+    row_bytes = LANES * max(rule.accumulator.itemsize, 4)
+    length = step_length(rule)
+
+    def walk(row: Value, count: int, tame: bool) -> None:
+        places = [panel + (row + offset) * row_bytes for offset in range(count)]
+        totals = [Variable(place.load(type)) for place in places]
+        with loop(0, depth, length) as start:
+            for offset, total in enumerate(totals):
+                picks = workspace + ws.PICKS if sparse else None
+                terms = Terms(workspace + ws.A, workspace + ws.B, row + offset, start, picks)
+                scales = Terms(
+                    workspace + ws.SCALE_A, workspace + ws.SCALE_B, row + offset,
+                    start // length * scales_per_step,
+                )  # fmt: skip
+                total.set(_step(rule, terms, total.get(), tame, scales, scales_per_step))
+        for place, total in zip(places, totals, strict=True):
+            place.store(total.get())
+
+    if not isinstance(rule, BlockSum | WidenedFp8 | DoubleChain):  # one way serves all values
+        with loop(0, rows, ws.ROW_GROUP) as row:
+            walk(row, ws.ROW_GROUP, tame=True)
+        return
+    with loop(0, rows, ws.ROW_GROUP) as row:
+        tame = tame_operands > 0
+        for offset in range(ws.ROW_GROUP):
+            tame &= _is_tame((panel + (row + offset) * row_bytes).load(type)).all()
+        with row.builder.if_else(tame.ir, likely=True) as (fast, general):
+            with fast:
+                walk(row, ws.ROW_GROUP, tame=True)
+            with general, loop(row, row + ws.ROW_GROUP) as single:
+                walk(single, 1, tame=False)
+
+
+def _is_tame(c: Value) -> Value:
+    if c.element == DOUBLE:
+        return ~c.is_nan()
+    low, high = ws.TAME_ACCUMULATOR
+    return c.equals(0) | (exponent_of(c) >= low) & (exponent_of(c) <= high)
+
+
+def _step(
+    rule: Arithmetic, terms: Terms, c: Value, tame: bool, scales: Terms, scales_per_step: int
+) -> Value:
+    ks = range(step_length(rule))
+    match rule:
+        case BlockSum():
+            return block_sum(rule, terms, ks, c, tame, scales if scales_per_step else None)
+        case RunSum():
+            return run_sum(rule, terms, c, scales, scales_per_step)
+        case WidenedFp8():
+            first = block_sum(rule.half, terms, [k for k in ks if k % 4 < 2], c.like(0), tame, None)
+            both = block_sum(rule.half, terms, [k for k in ks if k % 4 >= 2], first, tame, None)
+            # f32 has over twice f16's bits, so rounding to f32 first changes nothing.
+            return round_to_nearest(both + c, rule.accumulator)
+        case ScalarChain():
+            chain = c.like(float(rule.start))
+            for k in ks:
+                chain = chain + terms.product(k, ws.VALUE)
+            return round_to_nearest(chain + c, rule.accumulator)
+        case DoubleChain():
+            for k in ks:
+                c = _double_fma(*terms.factors(k, type=DOUBLE), c, tame)
+            return c
+        case IntegerSum():
+            return _integer_sum(rule, terms, ks, c)
+
+
+def _double_fma(a: Value, b: Value, c: Value, tame: bool) -> Value:
+    """In the CPU's rounding mode, which the driver sets. Which NaN comes out is the GPU's rule."""
+    result = a.intrinsic("fma", b, c)
+    if tame:
+        return result
+    bits = result.is_nan().select(F64_DEFAULT_NAN, result.bitcast())
+    for operand in (a, c, b):
+        bits = operand.is_nan().select(operand.bitcast() | F64_QUIET_BIT, bits)
+    return bits.bitcast()
+
+
+def _integer_sum(rule: IntegerSum, terms: Terms, ks: range, c: Value) -> Value:
+    """In f32, whose multiplier is the fastest, and exact: no block reaches 2^24."""
+    total = c.to(FLOAT).like(0)
+    for k in ks:
+        left, right = terms.factors(k)
+        total = total + abs(left - right) if rule.xor else left.intrinsic("fmuladd", right, total)
+    return c.intrinsic("sadd.sat", total.to(I32)) if rule.saturate else c + total.to(I32)

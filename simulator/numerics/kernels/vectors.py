@@ -1,0 +1,197 @@
+"""LLVM vectors with Python's operators. Using a `Value` emits an instruction; nothing runs."""
+
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils
+
+I1, I8, I16, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 16, 32, 64))
+FLOAT, DOUBLE = ir.FloatType(), ir.DoubleType()
+LANES = 32  # LLVM splits this into the registers that the CPU has
+
+Type = Any
+_BYTES = {I8: 1, I16: 2, I32: 4, I64: 8, FLOAT: 4, DOUBLE: 8}
+INTEGER_OF_BYTES = {1: I8, 2: I16, 4: I32, 8: I64}
+_TWIN = {FLOAT: I32, I32: FLOAT, DOUBLE: I64, I64: DOUBLE}
+
+
+def _operator(integer: str, floating: str = "") -> Callable[["Value", "Value | float"], "Value"]:
+    def emit(self: "Value", other: "Value | float") -> "Value":
+        instruction = getattr(self.builder, floating if self.is_float else integer)
+        return self.wrap(instruction(self.ir, self.like(other).ir))
+
+    return emit
+
+
+def _comparison(symbol: str) -> Callable[["Value", "Value | float"], "Value"]:
+    def emit(self: "Value", other: "Value | float") -> "Value":
+        compare = self.builder.fcmp_ordered if self.is_float else self.builder.icmp_signed
+        return self.wrap(compare(symbol, self.ir, self.like(other).ir))
+
+    return emit
+
+
+class Value:
+    """A scalar or a vector. Integers are signed, but `>>` shifts zeros in."""
+
+    def __init__(self, builder: ir.IRBuilder, value: ir.Value) -> None:
+        self.builder, self.ir = builder, value
+        self.lanes: int = getattr(value.type, "count", 0)
+        self.element: Type = value.type.element if self.lanes else value.type
+        self.is_float = self.element in (FLOAT, DOUBLE)
+
+    __add__, __sub__ = _operator("add", "fadd"), _operator("sub", "fsub")
+    __mul__, __floordiv__ = _operator("mul", "fmul"), _operator("sdiv")
+    __and__, __or__, __xor__ = _operator("and_"), _operator("or_"), _operator("xor")
+    __lshift__, __rshift__, shift_signed = _operator("shl"), _operator("lshr"), _operator("ashr")
+    __lt__, __le__, __gt__, __ge__ = map(_comparison, ("<", "<=", ">", ">="))
+    equals = _comparison("==")
+
+    def __invert__(self) -> "Value":
+        return self.wrap(self.builder.not_(self.ir))
+
+    def __rsub__(self, other: float) -> "Value":
+        return self.like(other) - self
+
+    def __abs__(self) -> "Value":
+        return self.intrinsic("fabs")
+
+    def wrap(self, value: ir.Value) -> "Value":
+        return Value(self.builder, value)
+
+    def shaped(self, element: Type) -> Type:
+        return ir.VectorType(element, self.lanes) if self.lanes else element
+
+    def like(self, other: "Value | float") -> "Value":
+        """A constant or a scalar, with this value's type."""
+        if isinstance(other, Value):
+            return other.spread(self.lanes) if self.lanes and not other.lanes else other
+        return constant(self.builder, self.element, other, self.lanes)
+
+    def spread(self, lanes: int = LANES) -> "Value":
+        vector = ir.Constant(ir.VectorType(self.element, lanes), None)
+        first = self.builder.insert_element(vector, self.ir, I32(0))
+        zeros = ir.Constant(ir.VectorType(I32, lanes), None)
+        return self.wrap(self.builder.shuffle_vector(first, first, zeros))
+
+    def to(self, element: Type, *, unsigned: bool = False) -> "Value":
+        """The same number in another type. Floats go to integers toward zero."""
+        wider = _BYTES[element] > _BYTES.get(self.element, 0)
+        if element == self.element:
+            return self
+        if element in (FLOAT, DOUBLE):
+            from_integer = "uitofp" if unsigned else "sitofp"
+            cast = ("fpext" if wider else "fptrunc") if self.is_float else from_integer
+        else:
+            extension = "zext" if unsigned else "sext"
+            cast = "fptosi" if self.is_float else extension if wider else "trunc"
+        return self.wrap(getattr(self.builder, cast)(self.ir, self.shaped(element)))
+
+    def bitcast(self, element: Type = None) -> "Value":
+        """The same bits: by default a float's as an integer, or an integer's as a float."""
+        element = element or _TWIN[self.element]
+        lanes = self.lanes * _BYTES[self.element] // _BYTES[element]
+        return self.wrap(self.builder.bitcast(self.ir, ir.VectorType(element, lanes)))
+
+    def intrinsic(self, name: str, *others: "Value | float") -> "Value":
+        arguments = [self.ir, *(self.like(other).ir for other in others)]
+        return call(self.builder, f"llvm.{name}.{_suffix(self.ir.type)}", self.ir.type, arguments)
+
+    def max(self, other: "Value | float") -> "Value":
+        return (self > other).select(self, other)
+
+    def min(self, other: "Value | float") -> "Value":
+        return (self < other).select(self, other)
+
+    def select(self, if_true: "Value | float", if_false: "Value | float") -> "Value":
+        typed = if_true if isinstance(if_true, Value) else if_false
+        assert isinstance(typed, Value)
+        return self.wrap(self.builder.select(self.ir, typed.like(if_true).ir, typed.like(if_false).ir))
+
+    def all(self) -> "Value":
+        return self.wrap(self.builder.bitcast(self.ir, ir.IntType(self.lanes))).equals(-1)
+
+    def is_finite(self) -> "Value":
+        return abs(self) < float("inf")
+
+    def is_nan(self) -> "Value":
+        return ~self.equals(self)
+
+    # A scalar 64-bit integer serves as an address.
+
+    def _pointer(self, type: Type) -> ir.Value:
+        return self.builder.inttoptr(self.ir, type.as_pointer())
+
+    def load(self, element: Type, lanes: int = LANES) -> "Value":
+        type = ir.VectorType(element, lanes) if lanes else element
+        return self.wrap(self.builder.load(self._pointer(type), align=1, typ=type))
+
+    def store(self, value: "Value") -> None:
+        self.builder.store(value.ir, self._pointer(value.ir.type), align=1)
+
+    def load_first(self, element: Type, count: "Value") -> "Value":
+        """Reads only `count` elements, so it never touches memory past an array's end."""
+        result = Variable(constant(self.builder, element, 0, LANES))
+        with self.builder.if_else((count >= LANES).ir, likely=True) as (whole, part):
+            with whole:
+                result.set(self.load(element))
+            with part, loop(0, count) as lane:
+                one = (self + lane * _BYTES[element]).load(element, 0)
+                result.set(self.wrap(self.builder.insert_element(result.get().ir, one.ir, lane.ir)))
+        return result.get()
+
+    def store_first(self, value: "Value", count: "Value") -> None:
+        with self.builder.if_else((count >= LANES).ir, likely=True) as (whole, part):
+            with whole:
+                self.store(value)
+            with part, loop(0, count) as lane:
+                one = self.wrap(self.builder.extract_element(value.ir, lane.ir))
+                (self + lane * _BYTES[value.element]).store(one)
+
+
+class Variable:
+    """A value that changes in a loop or a branch."""
+
+    def __init__(self, initial: Value) -> None:
+        self._builder = initial.builder
+        self._slot = cgutils.alloca_once(self._builder, initial.ir.type)
+        self.set(initial)
+
+    def get(self) -> Value:
+        return Value(self._builder, self._builder.load(self._slot))
+
+    def set(self, value: Value) -> None:
+        self._builder.store(value.ir, self._slot)
+
+
+def constant(builder: ir.IRBuilder, element: Type, number: float, lanes: int = 0) -> Value:
+    if element == FLOAT:
+        [number] = struct.unpack("f", struct.pack("f", number))
+    if not lanes:
+        return Value(builder, element(number))
+    return Value(builder, ir.Constant(ir.VectorType(element, lanes), [number] * lanes))
+
+
+def lane_numbers(builder: ir.IRBuilder) -> Value:
+    return Value(builder, ir.Constant(ir.VectorType(I16, LANES), list(range(LANES))))
+
+
+def call(builder: ir.IRBuilder, name: str, result: Type, arguments: Sequence[ir.Value]) -> Value:
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    function = cgutils.get_or_insert_function(builder.module, signature, name)
+    return Value(builder, builder.call(function, arguments))
+
+
+def _suffix(type: Type) -> str:
+    lanes = getattr(type, "count", 0)
+    return f"v{lanes}{type.element.intrinsic_name}" if lanes else str(type.intrinsic_name)
+
+
+@contextmanager
+def loop(start: Value | int, stop: Value, step: int = 1) -> Iterator[Value]:
+    bounds = stop.like(start).ir, stop.ir, stop.like(step).ir
+    with cgutils.for_range_slice(stop.builder, *bounds) as (index, _):
+        yield stop.wrap(index)

@@ -1,0 +1,71 @@
+"""An instruction's arithmetic on one chip, ready to run: from the table, or fitted."""
+
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+import numpy as np
+
+from tcsim.isa.errors import NotModelled, either
+from tcsim.isa.evidence import H100_RECORDINGS, Evidence
+from tcsim.isa.formats import F64
+from tcsim.isa.instructions import Instruction, Mma
+from tcsim.isa.targets import Target
+from tcsim.numerics.arithmetic import Arithmetic, Recipe
+from tcsim.numerics.arrays import Array
+from tcsim.numerics.chips import build_recipe, recipe_for
+from tcsim.numerics.kernels.plan import Plan, plan_for
+from tcsim.numerics.selection import Request, select_among
+
+_NAN_PAYLOADS = Evidence("assumed", "f64 NaN payloads have been measured only on an H100")
+
+
+@dataclass(frozen=True)
+class Model:
+    subject: str
+    recipe: Recipe
+    evidence: Evidence
+
+    @cached_property
+    def plan(self) -> Plan:
+        return plan_for(self.recipe)
+
+    def warn_if_unverified(self, result: Array) -> None:
+        self.evidence.warn_if_assumed(self.subject)
+        unmeasured_f64 = self.recipe.d is F64 and self.evidence is not H100_RECORDINGS
+        if unmeasured_f64 and np.isnan(result.view(np.float64)).any():
+            _NAN_PAYLOADS.warn_if_assumed(f"Which NaN comes out, in {self.subject.lower()},")
+
+
+@cache
+def model_for(form: Mma, target: Target) -> Model:
+    return Model(f"The arithmetic of {form} on {target}", *recipe_for(form, target))
+
+
+@dataclass(frozen=True)
+class FittedRule:
+    form: Mma
+    arithmetic: Arithmetic
+    results: int  # recorded results, all of which it reproduces
+    open_questions: tuple[str, ...] = ()  # parameters that other values would fit as well
+
+
+@dataclass(frozen=True)
+class FittedTarget:
+    """Arithmetic inferred from a recording. `matmul` takes it as a target."""
+
+    card: str
+    rules: tuple[FittedRule, ...]
+
+    def select(self, instruction: str | Instruction | None, request: Request) -> Mma:
+        if not self.rules:
+            raise NotModelled(f"Nothing in the recording of {self.card} could be fitted.")
+        forms = [rule.form for rule in self.rules]
+        return select_among(forms, f"the fit of {self.card}", instruction, request)
+
+    def model(self, form: Mma) -> Model:
+        rule = next(rule for rule in self.rules if rule.form == form)
+        evidence = Evidence("measured", f"fitted to {rule.results:,} results")
+        if rule.open_questions:
+            evidence = Evidence("assumed", f"the recording leaves {either(rule.open_questions)} open")
+        subject = f"The fitted arithmetic of {form} on {self.card}"
+        return Model(subject, build_recipe(form, rule.arithmetic), evidence)

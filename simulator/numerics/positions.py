@@ -1,0 +1,53 @@
+"""Sparse metadata in its two forms: the dense K index of each stored element, and nibbles."""
+
+from functools import cache
+
+import numpy as np
+
+from tcsim.isa.errors import InvalidOperand, either
+from tcsim.isa.instructions import Mma
+from tcsim.numerics.arrays import Array
+
+
+@cache
+def nibble_table(group_size: int, nibbles: tuple[int, ...]) -> Array:
+    """[nibble, stored element]: its place in the group, or -1 for a nibble with no meaning."""
+    table = np.full((16, group_size // 2), -1, np.int32)
+    for nibble in nibbles:
+        low, high = nibble & 3, nibble >> 2
+        table[nibble] = {
+            2: [low // 2],  # a tf32 counts as two 16-bit halves
+            4: [low, high],
+            8: [2 * low, 2 * low + 1, 2 * high, 2 * high + 1],
+        }[group_size]
+    table.flags.writeable = False
+    return table
+
+
+def to_nibbles(positions: Array, form: Mma) -> Array:
+    """[..., row, group]. Refuses positions that the instruction's metadata cannot express."""
+    size, stored = form.group_size, form.group_size // 2
+    if positions.dtype.kind not in "iu":
+        raise InvalidOperand(
+            f"metadata has dtype {positions.dtype}. It holds integers: the dense K index of each "
+            "stored element, as tcsim.sparse.compress returns them."
+        )
+    if positions.shape[-1] % stored:
+        raise InvalidOperand(
+            f"K = {2 * positions.shape[-1]} elements: sparse {form.a} comes in groups of {size}. "
+            f"Pad K to a multiple of {size}."
+        )
+    groups = positions.reshape(*positions.shape[:-1], positions.shape[-1] // stored, stored)
+    local = groups.astype(np.int64) - size * np.arange(groups.shape[-2])[:, None]
+    nibbles = np.zeros(local.shape[:-1], np.uint8)  # 0 is never defined
+    for nibble in form.nibbles:
+        nibbles[(local == nibble_table(size, form.nibbles)[nibble]).all(axis=-1)] = nibble
+    if not nibbles.all():
+        *row, group = (int(index) for index in np.argwhere(nibbles == 0)[0])
+        choices = nibble_table(size, form.nibbles)[list(form.nibbles)] + size * group
+        where = ", ".join(map(str, (*row, f"{group * stored}:{(group + 1) * stored}")))
+        raise InvalidOperand(
+            f"metadata[{where}] = {groups[(*row, group)].tolist()}: these elements belong to K = "
+            f"{size * group} to {size * group + size - 1}, so it must be {either(choices.tolist())}."
+        )
+    return nibbles

@@ -1,0 +1,157 @@
+"""Which instruction a matrix product is made of."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from tcsim.isa.errors import IllegalInstruction, InvalidOperand, either, suggestion
+from tcsim.isa.formats import F16, S8, Format
+from tcsim.isa.instructions import Instruction, Mma, Tcgen05Mma
+from tcsim.isa.parser import describe_targets, parse_statement
+from tcsim.isa.tables import family_forms, tcgen05
+from tcsim.isa.targets import CHIPS, Target
+
+FAMILIES = ("tcgen05", "wgmma", "mma", "wmma")  # newest first: the order in which they are tried
+
+
+class Request(NamedTuple):
+    """What the arguments of `matmul` say. None leaves a choice open."""
+
+    a: Format
+    b: Format
+    c: Format | None
+    d: Format | None
+    sparse: bool
+    saturate: bool
+    scale: Format | None
+    block_sizes: tuple[int, ...] | None  # those that fit the scales, the preferred one first
+
+
+def products(family: str, chip: Target) -> list[Mma]:
+    forms = tcgen05.products() if family == "tcgen05" else family_forms(family)
+    return [f for f in forms if isinstance(f, Mma) and chip in f.targets and not f.undefined]
+
+
+@lru_cache(maxsize=4096)
+def select(instruction: str | Instruction | None, chip: Target, request: Request) -> Mma:
+    name = instruction.strip().lower() if isinstance(instruction, str) else None
+    if instruction is None:
+        for family in FAMILIES:
+            if fitting := _fitting(_plain(products(family, chip)), request):
+                return _best(fitting, request)
+        forms = [form for family in FAMILIES for form in _plain(products(family, chip))]
+        raise _refusal(str(chip), forms, request, FAMILIES)
+    if name in FAMILIES:
+        forms, subject, families = _plain(products(name, chip)), f"{name} on {chip}", (name,)
+        if not forms:
+            homes = [other for other in CHIPS if products(name, other)]
+            raise IllegalInstruction(f"{chip} has no {name}; it needs {describe_targets(homes)}.")
+    else:
+        if name is not None and name.isalnum():
+            raise IllegalInstruction(
+                f"instruction = {name[:40]!r} is neither a mnemonic nor a family "
+                f"({either(FAMILIES)}).{suggestion(name, FAMILIES)}"
+            )
+        named, forms = _named(instruction, chip)
+        subject, families = named.text, ()
+        request = request._replace(saturate=request.saturate or all(f.saturate for f in forms))
+    if fitting := _fitting(forms, request):
+        return _best(fitting, request)
+    raise _refusal(subject, forms, request, families)
+
+
+def select_among(
+    forms: list[Mma], owner: str, instruction: str | Instruction | None, request: Request
+) -> Mma:
+    """The same choice, from the few instructions that a fit knows."""
+    name = instruction.strip().lower() if isinstance(instruction, str) else None
+    if instruction is not None:
+        wanted = name if name in FAMILIES else parse_statement(instruction, None)[0]
+        forms = [form for form in forms if _serves(form, wanted)]
+        if not forms:
+            raise IllegalInstruction(f"{wanted} is not in {owner}.")
+    for family in FAMILIES:
+        if fitting := _fitting([form for form in forms if form.family == family], request):
+            return _best(fitting, request)
+    raise _refusal(owner, forms, request, ())
+
+
+def _serves(form: Mma, wanted: str | Instruction | None) -> bool:
+    if isinstance(wanted, Tcgen05Mma):
+        return wanted.computes(form)
+    if isinstance(wanted, Mma):
+        return form.arithmetic_key == wanted.arithmetic_key
+    return form.family == wanted
+
+
+def _named(instruction: str | Instruction, chip: Target) -> tuple[Instruction, list[Mma]]:
+    named, immediates = parse_statement(instruction, chip)
+    named.require_defined()
+    if immediates.get("scale_a", 1) != 1 or immediates.get("scale_b", 1) != 1:
+        raise InvalidOperand(
+            "The instruction's operands negate A or B, which matmul does not do. "
+            "Give the mnemonic alone, and negate the matrix."
+        )
+    if isinstance(named, Tcgen05Mma):
+        return named, [form for form in products("tcgen05", chip) if named.computes(form)]
+    if not isinstance(named, Mma):
+        raise IllegalInstruction(f"{named} multiplies nothing; matmul needs an MMA instruction.")
+    return named, [named]
+
+
+def _plain(forms: list[Mma]) -> list[Mma]:
+    """What a family's name can mean: a true product, in one accumulator type, rounded as usual."""
+    return [f for f in forms if f.c is f.d and f.rounding == "rn" and f.bit_op != "xor"]
+
+
+def _fitting(forms: Sequence[Mma], request: Request, criteria: int = 6) -> list[Mma]:
+    return [form for form in forms if all(_criteria(form, request)[:criteria])]
+
+
+def _criteria(form: Mma, request: Request) -> tuple[bool, ...]:
+    return (
+        (form.a, form.b) == (request.a, request.b),
+        form.sparse == request.sparse,
+        form.scale is request.scale,
+        request.block_sizes is None or not form.scale or form.block_size in request.block_sizes,
+        request.c in (None, form.c) and request.d in (None, form.d),
+        form.saturate == request.saturate,
+    )
+
+
+def _best(forms: list[Mma], request: Request) -> Mma:
+    blocks = request.block_sizes or (0,)
+    return min(forms, key=lambda f: (blocks.index(f.block_size), -f.d.bits, -f.k))
+
+
+def _refusal(
+    subject: str, forms: list[Mma], request: Request, families: Sequence[str]
+) -> InvalidOperand:
+    """Names the first criterion that no form meets."""
+    passed = next(count for count in range(6) if not _fitting(forms, request, count + 1))
+    left = _fitting(forms, request, passed)
+    inputs = f"{request.a.dtype} x {request.b.dtype} ({request.a} x {request.b})"
+    if passed == 0:
+        offered = dict.fromkeys(form.a for form in forms if form.a is form.b) or [forms[0].a]
+        pairs = either(offered) if families else either({f"{f.a} x {f.b}": 0 for f in forms})
+        usual = F16 if request.a.is_float else S8
+        to = next(f for f in (request.a, request.b, usual, *offered) if f in offered)
+        mend = f'tcsim.convert(x, "{to}")' if to.is_float else f'x.astype("{to.dtype}")'
+        homes = [c for c in CHIPS for f in families if _fitting(_plain(products(f, c)), request, 1)]
+        elsewhere = f" These types need {describe_targets(homes)}." if homes else ""
+        return InvalidOperand(
+            f"a and b are {inputs}, and {subject} takes {pairs}. "
+            f"Convert them first, as with {mend}; nothing is rounded silently.{elsewhere}"
+        )
+    scales = either({f"{f.scale.dtype} scales" if f.scale else "no scales": 0 for f in left})
+    given_c = f"c is {request.c.dtype}" if request.c else "there is no c"
+    problem = (
+        "is dense, so it takes no metadata" if request.sparse else "is sparse, so give metadata",
+        f"takes {scales}, and block_scale_a is {request.scale.dtype if request.scale else 'None'}",
+        f"has one scale for every {either(sorted({f.block_size for f in left}))} elements of K, "
+        "which block_size or the scales' shapes contradict",
+        f"accumulates {either({f'{f.c.dtype} into {f.d.dtype}': 0 for f in left})}, but {given_c} "
+        f"and out_dtype is {request.d.dtype if request.d else 'None'}. Convert c, or set out_dtype",
+        "does not saturate. saturate=True is for integer inputs, and a mnemonic needs .satfinite",
+    )[passed - 1]
+    return InvalidOperand(f"With {inputs} inputs, {subject} {problem}.")

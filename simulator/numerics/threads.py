@@ -1,0 +1,56 @@
+"""Runs bounded chunks of a job on a pool of threads. That also gives Ctrl-C and progress."""
+
+import os
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import ContextVar
+
+import numba
+
+from tcsim.isa.errors import InvalidOperand
+from tcsim.isa.pasted import integer
+
+MAX_THREADS = 1024
+
+# Told the share of the job that each finished chunk was.
+progress: ContextVar[Callable[[float], None] | None] = ContextVar("progress", default=None)
+
+_threads: int = numba.config.NUMBA_NUM_THREADS
+_pools: dict[int, ThreadPoolExecutor] = {}
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pools.clear)  # a child has none of the pool's threads
+
+
+def set_threads(count: int) -> int:
+    """Set how many threads a large product uses, and return the previous count.
+
+    The default is NUMBA_NUM_THREADS, else every available core. Results never depend on it.
+    """
+    global _threads
+    if not 1 <= integer(count, "count") <= MAX_THREADS:
+        raise InvalidOperand(f"count = {count}: the number of threads is from 1 to {MAX_THREADS}.")
+    previous, _threads = _threads, int(count)
+    return previous
+
+
+def run_chunks(work: Callable[[int, int], None], total: int, chunk: int) -> None:
+    """Call work(first, last) over ranges that cover `total` items."""
+    threads, report = _threads, progress.get() or (lambda share: None)
+    ranges = [(first, min(first + chunk, total)) for first in range(0, total, chunk)]
+    if threads == 1 or len(ranges) == 1:
+        for first, last in ranges:
+            work(first, last)
+            report((last - first) / total)
+        return
+    if threads not in _pools:
+        _pools[threads] = ThreadPoolExecutor(threads, "tcsim")
+    running: deque[Future[None]] = deque(_pools[threads].submit(work, *span) for span in ranges)
+    try:
+        for first, last in ranges:
+            running.popleft().result()
+            report((last - first) / total)
+    finally:
+        for future in running:
+            future.cancel()
