@@ -1,0 +1,7 @@
+"""Where each element of an operand lives, and which element lives in each place."""
+
+from tcsim.fragments.lookup import layout
+from tcsim.fragments.spaces import RegisterLocation, SmemLocation
+from tcsim.fragments.table import Layout
+
+__all__ = ["Layout", "RegisterLocation", "SmemLocation", "layout"]

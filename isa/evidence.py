@@ -22,4 +22,5 @@ class Evidence:
 
 
 H100_RECORDINGS = Evidence("measured", "recorded on an H100")
+PTXAS_OUTPUT = Evidence("documented", "the code that ptxas emits")
 PTX_ISA = Evidence("documented", "PTX ISA")

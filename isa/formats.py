@@ -84,6 +84,12 @@ S4 = Format("s4", 4, "int4")
 U4 = Format("u4", 4, "uint4", signed=False)
 B1 = Format("b1", 1, "bool", signed=False)
 
+# Bits that are only moved, and a nibble of sparse metadata.
+RAW = {
+    bits: Format(f"b{bits}", bits, f"uint{max(bits, 8)}", signed=False) for bits in (4, 6, 8, 16)
+}
+NIBBLE = RAW[4]
+
 FP8 = (E4M3, E5M2)
 F8F6F4 = (*FP8, E3M2, E2M3, E2M1)
 INT8 = (S8, U8)

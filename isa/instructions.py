@@ -15,6 +15,10 @@ _UNORDERED_NIBBLES = (0x1, 0x2, 0x3, 0x6, 0x7, 0xB)
 _TF32_NIBBLES = (0x4, 0xE)
 
 
+def group_size_for(container_bits: int) -> int:
+    return {32: 2, 4: 8}.get(container_bits, 4)
+
+
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Instruction:
     """One mnemonic. Two instructions are equal when their canonical texts are."""
@@ -72,6 +76,9 @@ class Mma(Instruction):
     scale: Format | None = None
     scales_per_row: int = 0
 
+    def format_of(self, operand: str) -> Format:
+        return {"A": self.a, "B": self.b, "C": self.c, "D": self.d}[operand]
+
     @property
     def stored_k(self) -> int:
         return self.k // 2 if self.sparse else self.k
@@ -101,7 +108,7 @@ class Mma(Instruction):
     @property
     def group_size(self) -> int:
         """The dense elements that one metadata nibble describes. Half of them are stored."""
-        return {32: 2, 4: 8}.get(self.container_bits, 4)
+        return group_size_for(self.container_bits)
 
     @property
     def selectors(self) -> range:

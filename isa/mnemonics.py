@@ -30,7 +30,9 @@ OPCODES: dict[str, tuple[tuple[str, ...], tuple[str, ...] | None]] = {
 _TYPES = {*FORMATS, "b8", "b16", "b8x16", "b6x16_p32", "b4x16_p64"}
 _QUALIFIERS = {
     "sparsity": "sp sp::ordered_metadata",
-    "kind": " ".join(f"kind::{k}" for k in "f16 tf32 i8 f8f6f4 mxf8f6f4 mxf4 mxf4nvf4".split()),
+    "kind": " ".join(
+        f"kind::{k}" for k in ["f16", "tf32", "i8", "f8f6f4", "mxf8f6f4", "mxf4", "mxf4nvf4"]
+    ),
     "block scaling": "block_scale",
     "scale vector": "scale_vec::1x scale_vec::2x scale_vec::4x",
     "CTA group": "cta_group::1 cta_group::2",

@@ -23,7 +23,9 @@ def parse(text: str | Instruction, target: str | Target | None = None) -> Instru
     return parse_statement(text, None if target is None else find_target(target))[0]
 
 
-def parse_statement(text: str | Instruction, target: Target | None) -> tuple[Instruction, Immediates]:
+def parse_statement(
+    text: str | Instruction, target: Target | None
+) -> tuple[Instruction, Immediates]:
     """Also the operands that the text gives as literals, under the names that `execute` uses."""
     if isinstance(text, Instruction):
         text = text.text
@@ -60,7 +62,9 @@ def _look_up(mnemonic: str, target: Target | None) -> Instruction:
             if target is None or target in form.targets:
                 return form
 
-    defined = [entry for same in _index(opcode).values() for entry in same if not entry[1].undefined]
+    defined = [
+        entry for same in _index(opcode).values() for entry in same if not entry[1].undefined
+    ]
     available = [entry for entry in defined if target is None or target in entry[1].targets]
     if faults:
         rule = faults[0]
@@ -129,8 +133,12 @@ def _immediates(form: Instruction, operands: tuple[str, ...]) -> dict[str, int]:
     names: list[str] = []
     if isinstance(form, Ordering) and form.action == "wait":
         names = ["pending"]
-    elif isinstance(form, Mma) and form.family == "mma" and form.sparse:
-        names = ["", "", "", "", "", "selector"]
+    elif isinstance(form, Mma) and form.family == "mma":
+        names = ["", "", "", "", *("", "selector") * form.sparse]
+        if form.scale and len(operands) == len(names) + 4:
+            *others, _, ids_a, _, ids_b = operands
+            operands = (*others, *f"{ids_a[1:-1]},{ids_b[1:-1]}".split(","))
+            names += ["byte_id_a", "thread_id_a", "byte_id_b", "thread_id_b"]
     elif isinstance(form, Mma) and form.family == "wgmma" and len(operands) > 1:
         names = ["", "", "", *("", "selector") * form.sparse, "scale_d"]
         names += ["scale_a", "scale_b"] * form.negatable

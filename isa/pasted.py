@@ -41,9 +41,7 @@ def statement(text: str) -> Statement:
     if strings := _STRING.findall(code):
         code = re.sub(r"\\[nrt]", " ", "".join(strings))
     code = code.lower()
-    found = [
-        (re.sub(r"\s", "", match[0]), match.end()) for match in _MNEMONIC.finditer(code)
-    ]
+    found = [(re.sub(r"\s", "", match[0]), match.end()) for match in _MNEMONIC.finditer(code)]
     matrix = [entry for entry in found if _MATRIX_OPCODE.match(entry[0])]
     # Inline asm often wraps the instruction in its fence, commit and wait.
     working = [entry for entry in matrix if not _ORDERING_OPCODE.match(entry[0])]
@@ -76,6 +74,12 @@ def word(value: SupportsIndex | str, name: str, bits: int, error: type[Error]) -
     if not -(1 << bits - 1) <= number < 1 << bits:
         raise error(f"{name} = {hex(number)[:40]} does not fit in {bits} bits.")
     return number & (1 << bits) - 1
+
+
+def flag(value: object, name: str) -> bool:
+    if integer(value, name) not in (0, 1):
+        raise InvalidOperand(f"{name} = {value}: it must be 0 or 1.")
+    return bool(value)
 
 
 def integer(value: object, name: str) -> int:

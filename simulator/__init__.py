@@ -19,8 +19,7 @@ from tcsim.isa.errors import (
 )
 
 if TYPE_CHECKING:
-    from tcsim import fragments, isa
-    from tcsim import sparse, wmma
+    from tcsim import fragments, isa, sparse, wmma
     from tcsim.machine.findings import Finding, FindingError, FindingWarning
     from tcsim.machine.machine import Machine
     from tcsim.machine.packing import pack, unpack

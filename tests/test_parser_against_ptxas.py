@@ -12,15 +12,100 @@ from support import ptxas
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="ptxas is a Linux wheel")
 
-TARGETS = "70 75 80 86 87 89 90 90a 100 100a 100f 103 103a 103f 120 120a 120f".split()
+TARGETS = [
+    "70",
+    "75",
+    "80",
+    "86",
+    "87",
+    "89",
+    "90",
+    "90a",
+    "100",
+    "100a",
+    "100f",
+    "103",
+    "103a",
+    "103f",
+    "120",
+    "120a",
+    "120f",
+]
 FLOATS = ["f16", "bf16", "tf32", "f64", "e4m3", "e5m2", "e3m2", "e2m3", "e2m1"]
 INTEGERS = ["s8", "u8", "s4", "u4", "b1"]
-WORDS = """sync aligned row col satfinite sat rn rz rm rp rna ftz xor and popc trans x1 x2 x4 x8
-shared shared::cta shared::cluster global local sp sp::ordered_metadata kind::f8f6f4 kind::f16
-kind::mxf8f6f4 kind::mxf4 kind::mxf4nvf4 block_scale scale_vec::1X scale_vec::2X scale_vec::4X
-ue8m0 ue4m3 f32 s32 b8 b16 b8x16 b6x16_p32 b4x16_p64 m8n8 m16n8 m8n16 m16n16 m8n8k4 m8n8k16 m8n8k32
-m8n8k128 m16n8k4 m16n8k8 m16n8k16 m16n8k32 m16n8k64 m16n8k128 m16n8k256 m16n16k8 m16n16k16 m32n8k16
-m8n32k16 m64n8k8 m64n20k16 m64n40k32 m64n264k16 m128n8k16 m64n16k64 m64n16k256""".split()
+WORDS = [
+    "sync",
+    "aligned",
+    "row",
+    "col",
+    "satfinite",
+    "sat",
+    "rn",
+    "rz",
+    "rm",
+    "rp",
+    "rna",
+    "ftz",
+    "xor",
+    "and",
+    "popc",
+    "trans",
+    "x1",
+    "x2",
+    "x4",
+    "x8",
+    "shared",
+    "shared::cta",
+    "shared::cluster",
+    "global",
+    "local",
+    "sp",
+    "sp::ordered_metadata",
+    "kind::f8f6f4",
+    "kind::f16",
+    "kind::mxf8f6f4",
+    "kind::mxf4",
+    "kind::mxf4nvf4",
+    "block_scale",
+    "scale_vec::1X",
+    "scale_vec::2X",
+    "scale_vec::4X",
+    "ue8m0",
+    "ue4m3",
+    "f32",
+    "s32",
+    "b8",
+    "b16",
+    "b8x16",
+    "b6x16_p32",
+    "b4x16_p64",
+    "m8n8",
+    "m16n8",
+    "m8n16",
+    "m16n16",
+    "m8n8k4",
+    "m8n8k16",
+    "m8n8k32",
+    "m8n8k128",
+    "m16n8k4",
+    "m16n8k8",
+    "m16n8k16",
+    "m16n8k32",
+    "m16n8k64",
+    "m16n8k128",
+    "m16n8k256",
+    "m16n16k8",
+    "m16n16k16",
+    "m32n8k16",
+    "m8n32k16",
+    "m64n8k8",
+    "m64n20k16",
+    "m64n40k32",
+    "m64n264k16",
+    "m128n8k16",
+    "m64n16k64",
+    "m64n16k256",
+]
 WORDS += FLOATS + INTEGERS
 
 
@@ -57,7 +142,9 @@ def mutated(text, rng):
         case "insert":
             words.insert(place + 1, rng.choice(WORDS))
         case "replace":
-            words[place] = rng.choice([word for word in WORDS if word[0] == words[place][0]] or WORDS)
+            words[place] = rng.choice(
+                [word for word in WORDS if word[0] == words[place][0]] or WORDS
+            )
         case "move":
             words.insert(rng.randrange(1, len(words)), words.pop(place))
         case "repeat":

@@ -4,12 +4,34 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tcsim.isa.formats import (
-    B1, BF16, E2M1, F8F6F4, F16, F32, F64, FP8, INT4, INT8, TF32, UE4M3, UE8M0,
+    B1,
+    BF16,
+    E2M1,
+    F8F6F4,
+    F16,
+    F32,
+    F64,
+    FP8,
+    INT4,
+    INT8,
+    TF32,
+    UE4M3,
+    UE8M0,
 )  # fmt: skip
 from tcsim.isa.instructions import Mma
 from tcsim.isa.tables.rows import (
-    ANY_ORDER, TO_F16, TO_F32, TO_F32_OR_F16, TO_F64, TO_S32, Row, alike, dotted, mixed,
-    shape_word, shapes,
+    ANY_ORDER,
+    TO_F16,
+    TO_F32,
+    TO_F32_OR_F16,
+    TO_F64,
+    TO_S32,
+    Row,
+    alike,
+    dotted,
+    mixed,
+    shape_word,
+    shapes,
 )  # fmt: skip
 from tcsim.isa.targets import Target, only, since
 
@@ -69,7 +91,9 @@ _BLACKWELL, _DATACENTER = only(100, 103, 120), only(100, 103)
 
 def _stray_kind(k: int, accumulator: str, kind: str, targets: frozenset[Target]) -> Row:
     accumulators = {"f32": TO_F32, "f16": TO_F16, "either": TO_F32_OR_F16}[accumulator]
-    return Row(shapes(16, 8, k), mixed(FP8), accumulators, targets, kind=kind, undefined=_STRAY_KIND)
+    return Row(
+        shapes(16, 8, k), mixed(FP8), accumulators, targets, kind=kind, undefined=_STRAY_KIND
+    )
 
 
 DENSE_UNDEFINED = (

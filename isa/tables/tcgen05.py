@@ -8,7 +8,14 @@ from itertools import product
 from tcsim.isa.formats import BF16, E2M1, F8F6F4, F16, INT8, TF32, UE4M3, UE8M0
 from tcsim.isa.instructions import Mma, Tcgen05Mma
 from tcsim.isa.tables.rows import (
-    TO_F32, TO_F32_OR_F16, TO_S32, Row, alike, dotted, mixed, shapes,
+    TO_F32,
+    TO_F32_OR_F16,
+    TO_S32,
+    Row,
+    alike,
+    dotted,
+    mixed,
+    shapes,
 )  # fmt: skip
 from tcsim.isa.targets import only
 

@@ -6,7 +6,14 @@ from dataclasses import replace
 from tcsim.isa.formats import B1, BF16, F16, FP8, INT8, TF32
 from tcsim.isa.instructions import Mma
 from tcsim.isa.tables.rows import (
-    TO_F32, TO_F32_OR_F16, TO_S32, Row, alike, dotted, mixed, shape_word,
+    TO_F32,
+    TO_F32_OR_F16,
+    TO_S32,
+    Row,
+    alike,
+    dotted,
+    mixed,
+    shape_word,
 )  # fmt: skip
 from tcsim.isa.targets import only
 

@@ -3,13 +3,28 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache
+from itertools import product
 
 from tcsim.isa.formats import B1, BF16, F16, F32, F64, INT4, INT8, TF32, Format
 from tcsim.isa.instructions import Instruction, Mma, Order, WmmaAccess
 from tcsim.isa.tables.rows import (
-    ANY_ORDER, TO_F32, TO_F64, TO_S32, Row, alike, dotted, mixed, shape_word, shapes,
+    ANY_ORDER,
+    TO_F32,
+    TO_F64,
+    TO_S32,
+    Row,
+    alike,
+    dotted,
+    mixed,
+    shape_word,
+    shapes,
 )  # fmt: skip
 from tcsim.isa.targets import Target, since
+
+_Key = tuple[str, tuple[int, int, int], Format, Order, str]
+_ORDERS: tuple[Order, ...] = ("row", "col")
+_SPACES = ("global", "shared", "")
 
 _K16 = ((16, 16, 16), (32, 8, 16), (8, 32, 16))
 ROWS = (
@@ -23,28 +38,59 @@ ROWS = (
     Row(shapes(8, 8, 128), alike(B1), TO_S32, since(75), bit_ops=("xor",)),
 )
 
+# What ptxas lets through although PTX has no such form.
+_NO_SHAPE = "PTX has no such shape for this type"
+_K8, _K4 = shapes(16, 16, 8), shapes(8, 8, 4)
+_BEFORE_HOPPER = since(75) - since(90)
+UNDEFINED = (
+    Row(_K16, alike(*INT4), TO_S32, _BEFORE_HOPPER, ANY_ORDER, undefined=_NO_SHAPE),
+    Row(
+        _K8 + _K4, alike(*INT4), TO_S32, _BEFORE_HOPPER & since(80), ANY_ORDER, undefined=_NO_SHAPE
+    ),
+    Row(_K16 + _K8, alike(F64), TO_F64, since(80), ANY_ORDER, undefined=_NO_SHAPE),
+)
+_UNDEFINED_F32_FRAGMENTS = shapes(8, 8, 32, 128)
+
 
 def forms() -> Iterator[Instruction]:
-    products = [_spelt(form) for row in ROWS for form in row.expand()]
-    yield from products
-    fragments: dict[tuple[str, int, int, int, Format, Order], set[Target]] = defaultdict(set)
-    for form in products:
-        for operand, format, order in (
-            ("A", form.a, form.a_order),
-            ("B", form.b, form.b_order),
-            *((operand, form.c, order) for operand in "CD" for _, order in ANY_ORDER[:2]),
-        ):
-            fragments[operand, form.m, form.n, form.k, format, order] |= form.targets
-    for (operand, m, n, k, format, order), targets in fragments.items():
-        for space in ("global", "shared", ""):
-            text = dotted(
-                "wmma.store" if operand == "D" else "wmma.load", operand.lower(),
-                "sync.aligned", order, f"m{m}n{n}k{k}", space, format,
-            )  # fmt: skip
-            yield WmmaAccess(
-                text=text, targets=frozenset(targets), operand=operand, m=m, n=n, k=k,
-                format=format, order=order, space=space,
-            )  # fmt: skip
+    yield from (_spelt(form) for row in (*ROWS, *UNDEFINED) for form in row.expand())
+    yield from _accesses().values()
+    for shape, operand, order, space in product(_UNDEFINED_F32_FRAGMENTS, "CD", _ORDERS, _SPACES):
+        yield replace(_access((operand, shape, F32, order, space), since(75)), undefined=_NO_SHAPE)
+
+
+def access_for(form: Mma, operand: str, order: Order = "row") -> WmmaAccess:
+    """The load or store of an operand of wmma.mma. A and B have their own order."""
+    order = {"A": form.a_order, "B": form.b_order}.get(operand, order)
+    return _accesses()[operand, (form.m, form.n, form.k), form.format_of(operand), order, ""]
+
+
+def with_role(access: WmmaAccess, operand: str, order: Order) -> WmmaAccess:
+    """The same accumulator as C or as D, in either order."""
+    return _accesses()[operand, (access.m, access.n, access.k), access.format, order, ""]
+
+
+@cache
+def _accesses() -> dict[_Key, WmmaAccess]:
+    targets: dict[_Key, frozenset[Target]] = defaultdict(frozenset)
+    for form in (form for row in ROWS for form in row.expand()):
+        operands = (("A", form.a_order), ("B", form.b_order), *product("CD", _ORDERS))
+        for (operand, order), space in product(operands, _SPACES):
+            shape = form.m, form.n, form.k
+            targets[operand, shape, form.format_of(operand), order, space] |= form.targets
+    return {key: _access(key, where) for key, where in targets.items()}
+
+
+def _access(key: _Key, targets: frozenset[Target]) -> WmmaAccess:
+    operand, (m, n, k), format, order, space = key
+    text = dotted(
+        "wmma.store" if operand == "D" else "wmma.load", operand.lower(), "sync.aligned", order,
+        f"m{m}n{n}k{k}", space, format,
+    )  # fmt: skip
+    return WmmaAccess(
+        text=text, targets=targets, operand=operand, m=m, n=n, k=k, format=format, order=order,
+        space=space,
+    )  # fmt: skip
 
 
 def _spelt(form: Mma) -> Mma:

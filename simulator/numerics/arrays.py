@@ -8,12 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tcsim.isa.errors import InvalidOperand, either
-from tcsim.isa.formats import ACCUMULATORS, FORMATS, MULTIPLICANDS, SCALES, Format
+from tcsim.isa.formats import ACCUMULATORS, FORMATS, MULTIPLICANDS, RAW, SCALES, Format
 
 Array = NDArray[Any]
 
 DTYPES = {
-    format: np.dtype(getattr(ml_dtypes, format.dtype, format.dtype)) for format in FORMATS.values()
+    format: np.dtype(getattr(ml_dtypes, format.dtype, format.dtype))
+    for format in (*FORMATS.values(), *RAW.values())
 }
 UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 

@@ -4,19 +4,26 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from tcsim.isa.errors import NotModelled
-from tcsim.isa.evidence import H100_RECORDINGS, PTX_ISA, Evidence
+from tcsim.isa.evidence import H100_RECORDINGS, PTX_ISA, PTXAS_OUTPUT, Evidence
 from tcsim.isa.formats import BF16, F8F6F4, F16, F32, F64, FP8, S32, TF32, Format
 from tcsim.isa.instructions import Mma
 from tcsim.isa.targets import Target
 from tcsim.numerics.arithmetic import (
-    Arithmetic, BlockSum, DoubleChain, IntegerSum, Recipe, Rounding, RunSum, ScalarChain,
-    WidenedFp8, f16_block,
+    Arithmetic,
+    BlockSum,
+    DoubleChain,
+    IntegerSum,
+    Recipe,
+    Rounding,
+    RunSum,
+    ScalarChain,
+    WidenedFp8,
+    f16_block,
 )  # fmt: skip
 
 _VECTORS = Evidence("published", "Khattak and Mikaitis's hardware vectors")
 _MMA_SIM = Evidence("published", "MMA-Sim's comparisons with hardware")
 _B200_WORDS = Evidence("published", "the San Francisco Tensor Company's B200 results")
-_PTXAS = Evidence("documented", "the code that ptxas emits")
 _FP4_DISPUTED = Evidence(
     "assumed", "two published models differ on cancelling inputs, and tcsim follows MMA-Sim"
 )
@@ -54,7 +61,7 @@ ROWS = (
     Row((70,), _WARP, (F16,), *_VOLTA, _VECTORS),
     Row((75,), ("mma",), (F16,), *_VOLTA, _MMA_SIM, only="m8n8k4"),
     Row((*_AMPERE, 90, 100, 120), ("mma",), (F16,), ScalarChain(F32, "+0"), ScalarChain(F16, "-0"),
-        _PTXAS, only="m8n8k4"),
+        PTXAS_OUTPUT, only="m8n8k4"),
     Row((75,), _WARP, (F16,), BlockSum(8, 24, None), f16_block(8, 24, -20), _MMA_SIM),
     Row(_AMPERE, _WARP, _16_BIT, BlockSum(8, 24, -132), f16_block(8, 24, -20), _VECTORS),
     Row(_AMPERE, _WARP, (TF32,), BlockSum(4, 24, -132), None, _VECTORS),
@@ -72,7 +79,7 @@ ROWS = (
     Row((100,), ("tcgen05",), _16_BIT, *_HOPPER, _B200_WORDS),
     Row((90, 100), _ALL, _16_BIT, *_HOPPER, _VECTORS),
     Row((120,), _WARP, _16_BIT, *_HOPPER, _MMA_SIM),
-    Row((90, 100, 120), ("wmma",), (TF32,), BlockSum(4, 25, -133), None, _PTXAS),
+    Row((90, 100, 120), ("wmma",), (TF32,), BlockSum(4, 25, -133), None, PTXAS_OUTPUT),
     Row((100,), ("tcgen05",), (TF32,), BlockSum(8, 25, -133), None, _B200_WORDS),
     Row((90, 100, 120), _ALL, (TF32,), BlockSum(8, 25, -133), None, _MMA_SIM),
 )  # fmt: skip

@@ -42,11 +42,15 @@ def convert(
     if format not in _TARGETS.values() or format is None:
         raise InvalidOperand(f"to = {to!r}: convert makes {either(_TARGETS)}.")
     given = as_array(values, "values")
-    if given.dtype.kind not in "fiub" and given.dtype not in DTYPES.values() or given.itemsize > 8:
+    if (
+        given.dtype.kind not in "fiub" and given.dtype not in DTYPES.values()
+    ) or given.itemsize > 8:
         raise InvalidOperand(f"values has dtype {given.dtype}; convert takes real numbers.")
     if rounding == "half_ulp":
         if format is not TF32 or given.dtype != np.float32:
-            raise InvalidOperand("rounding = 'half_ulp' is CUTLASS's rule from float32 to tf32 only.")
+            raise InvalidOperand(
+                "rounding = 'half_ulp' is CUTLASS's rule from float32 to tf32 only."
+            )
         given = round_tf32(given, rounding)
 
     with np.errstate(all="ignore"):

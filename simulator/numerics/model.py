@@ -66,6 +66,8 @@ class FittedTarget:
         rule = next(rule for rule in self.rules if rule.form == form)
         evidence = Evidence("measured", f"fitted to {rule.results:,} results")
         if rule.open_questions:
-            evidence = Evidence("assumed", f"the recording leaves {either(rule.open_questions)} open")
+            evidence = Evidence(
+                "assumed", f"the recording leaves {either(rule.open_questions)} open"
+            )
         subject = f"The fitted arithmetic of {form} on {self.card}"
         return Model(subject, build_recipe(form, rule.arithmetic), evidence)

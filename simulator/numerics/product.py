@@ -11,20 +11,14 @@ from tcsim.isa.formats import F64, S32, TF32
 from tcsim.isa.instructions import Instruction, Mma
 from tcsim.isa.pasted import integer
 from tcsim.isa.targets import Target, find_target
-from tcsim.numerics import arrays, conversions, threads
+from tcsim.numerics import arrays, batches, conversions
 from tcsim.numerics.arrays import Array, as_array, format_of
-from tcsim.numerics.kernels import driver
-from tcsim.numerics.kernels.plan import Plan
-from tcsim.numerics.kernels.workspace import TILE_COLUMNS, TILE_ROWS, workspace
 from tcsim.numerics.model import FittedTarget, Model, model_for
 from tcsim.numerics.positions import to_nibbles
 from tcsim.numerics.selection import Request, select
 
 MAX_ELEMENTS = 1 << 33  # of the result
-_PRODUCTS_PER_CHUNK = 1 << 25  # a few milliseconds
 _BLOCK_SIZES = (32, 64, 16)  # the order of preference, where the scales' shapes allow several
-_ABSENT = np.zeros((1, 0), np.uint8)
-_ABSENT.flags.writeable = False
 
 
 def matmul(
@@ -99,8 +93,8 @@ def matmul(
     if k == 0:
         d[...] = 0 if c is None else c
     elif d.size:
-        inputs = [_as_bytes(x, batch) for x in (a, b, c, positions, scale_a, scale_b)]
-        _run(model.plan, inputs, d, stored_k, chunk)
+        inputs = [batches.as_bytes(x, batch) for x in (a, b, c, positions, scale_a, scale_b)]
+        batches.run(model.plan, inputs, d, stored_k, chunk)
     model.warn_if_unverified(d)
     return d
 
@@ -203,35 +197,3 @@ def _result(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
             f"The result would be {shape}; the limit is {MAX_ELEMENTS:,} elements. Split the call."
         )
     return np.empty(shape, dtype)
-
-
-def _as_bytes(array: Array | None, batch: tuple[int, ...]) -> Array:
-    """[matrix, bytes], with one matrix or all of the batch's."""
-    if array is None:
-        return _ABSENT
-    rows, columns = array.shape[-2:]
-    if array.size != rows * columns and array.shape[:-2] != batch:
-        array = np.broadcast_to(array, (*batch, rows, columns))
-    flat = np.ascontiguousarray(array).reshape(-1, rows * columns).view(np.uint8)
-    flat.flags.writeable = False  # so that read-only arrays need no second compilation
-    return flat
-
-
-def _run(plan: Plan, inputs: list[Array], d: Array, k: int, chunk: int) -> None:
-    m, n = d.shape[-2:]
-    output = d.reshape(-1, m * n).view(np.uint8)
-    a, b, c, positions, scale_a, scale_b = inputs
-
-    def work(first: int, last: int) -> None:
-        if not driver.multiply_tiles(
-            plan, workspace(), a, b, c, output, positions, scale_a, scale_b, m, n, k, chunk,
-            first, last,
-        ):  # fmt: skip
-            raise driver.flushing_error()
-
-    tiles = len(output) * driver.tile_count(m, n)
-    cost = max(8, min(m, TILE_ROWS)) * max(32, min(n, TILE_COLUMNS)) * max(k, 32)
-    if tiles * cost <= _PRODUCTS_PER_CHUNK:
-        work(0, tiles)
-    else:
-        threads.run_chunks(work, tiles, max(1, _PRODUCTS_PER_CHUNK // cost))

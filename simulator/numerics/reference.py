@@ -18,8 +18,16 @@ from typing import NamedTuple
 
 from tcsim.isa.formats import F16, F32, F64, Format
 from tcsim.numerics.arithmetic import (
-    F64_DEFAULT_NAN, F64_QUIET_BIT, BlockSum, DoubleChain, IntegerSum, Recipe, Rounding, RunSum,
-    ScalarChain, WidenedFp8,
+    F64_DEFAULT_NAN,
+    F64_QUIET_BIT,
+    BlockSum,
+    DoubleChain,
+    IntegerSum,
+    Recipe,
+    Rounding,
+    RunSum,
+    ScalarChain,
+    WidenedFp8,
 )  # fmt: skip
 
 TWO = Fraction(2)
@@ -36,7 +44,9 @@ class Number(NamedTuple):
         """Exact, and not normalised: the exponents just add."""
         if self.exponent is None or other.exponent is None:
             return Number(Fraction(0), None, self.kind * other.kind)
-        return Number(self.value * other.value, self.exponent + other.exponent, self.kind * other.kind)
+        return Number(
+            self.value * other.value, self.exponent + other.exponent, self.kind * other.kind
+        )
 
 
 ONE = Number(Fraction(1), 0, 1.0)

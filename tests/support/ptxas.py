@@ -105,8 +105,9 @@ def wmma_operands(words, m, n, k, types):
         return vector(512 if element_type == "f16" else elements, element_type)
 
     if words[1] == "mma":
-        d, a, b, c = (types + ["f32"] * 4)[:4] if len(types) != 2 else (
-            types[0], "f16", "f16", types[1])
+        d, a, b, c = (
+            (types + ["f32"] * 4)[:4] if len(types) != 2 else (types[0], "f16", "f16", types[1])
+        )
         listed = vector(m * n, d), multiplicand(m * k, a), multiplicand(k * n, b), vector(m * n, c)
         return ", ".join(listed)
     element_type = [*types, "f32"][0]

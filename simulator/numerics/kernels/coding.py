@@ -7,7 +7,16 @@ from tcsim.isa.formats import F16, F32, F64, SCALES, Format
 from tcsim.numerics.kernels import workspace as ws
 from tcsim.numerics.kernels.floats import exponent_of, power_of_two, round_to_nearest
 from tcsim.numerics.kernels.vectors import (
-    FLOAT, I16, I32, I64, INTEGER_OF_BYTES, LANES, Value, Variable, lane_numbers, loop,
+    FLOAT,
+    I16,
+    I32,
+    I64,
+    INTEGER_OF_BYTES,
+    LANES,
+    Value,
+    Variable,
+    lane_numbers,
+    loop,
 )  # fmt: skip
 
 _F16_TO_F32 = 2.0 ** (F32.bias - F16.bias)

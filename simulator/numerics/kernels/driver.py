@@ -42,7 +42,9 @@ def _typed_is_ieee(context: Any) -> Any:
         # thread to flush them. The empty asm keeps LLVM from working the answer out itself.
         opaque = ir.FunctionType(I32, [I32])
         tiny = builder.bitcast(builder.asm(opaque, "", "=r,0", [I32(3)], True), FLOAT)
-        return builder.icmp_signed("==", builder.bitcast(builder.fmul(tiny, FLOAT(0.5)), I32), I32(2))
+        return builder.icmp_signed(
+            "==", builder.bitcast(builder.fmul(tiny, FLOAT(0.5)), I32), I32(2)
+        )
 
     return types.boolean(), generate
 
@@ -89,7 +91,9 @@ def multiply_tile(
         column = left + panel * LANES
         source = c + (top * n + column) * plan.c_bytes
         place = result + panel * panel_bytes
-        _run(plan.load, (source, n * plan.c_bytes, rows if c else 0, n - column, place, padded_rows))
+        _run(
+            plan.load, (source, n * plan.c_bytes, rows if c else 0, n - column, place, padded_rows)
+        )
 
     for chain_start in range(0, k, chunk or k):
         chain_end = min(k, chain_start + (chunk or k))
@@ -103,7 +107,10 @@ def multiply_tile(
             tame_a = _run(plan.decode_a, (
                 source, k * plan.input_bytes, rows, depth, base + ws.A, SLAB, padded_rows, padded,
             ))  # fmt: skip
-            first_scale, padded_scales = start * plan.scales // plan.k, padded * plan.scales // plan.k
+            first_scale, padded_scales = (
+                start * plan.scales // plan.k,
+                padded * plan.scales // plan.k,
+            )
             scales = min(padded_scales, scale_count - first_scale)
             if plan.scales:
                 tame_a &= _run(plan.decode_scale, (

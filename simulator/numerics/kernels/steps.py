@@ -2,8 +2,15 @@
 
 from tcsim.isa.formats import F64
 from tcsim.numerics.arithmetic import (
-    F64_DEFAULT_NAN, F64_QUIET_BIT, Arithmetic, BlockSum, DoubleChain, IntegerSum, RunSum,
-    ScalarChain, WidenedFp8,
+    F64_DEFAULT_NAN,
+    F64_QUIET_BIT,
+    Arithmetic,
+    BlockSum,
+    DoubleChain,
+    IntegerSum,
+    RunSum,
+    ScalarChain,
+    WidenedFp8,
 )  # fmt: skip
 from tcsim.numerics.kernels import workspace as ws
 from tcsim.numerics.kernels.block_sum import block_sum, run_sum

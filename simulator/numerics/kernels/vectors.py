@@ -109,7 +109,9 @@ class Value:
     def select(self, if_true: "Value | float", if_false: "Value | float") -> "Value":
         typed = if_true if isinstance(if_true, Value) else if_false
         assert isinstance(typed, Value)
-        return self.wrap(self.builder.select(self.ir, typed.like(if_true).ir, typed.like(if_false).ir))
+        return self.wrap(
+            self.builder.select(self.ir, typed.like(if_true).ir, typed.like(if_false).ir)
+        )
 
     def all(self) -> "Value":
         return self.wrap(self.builder.bitcast(self.ir, ir.IntType(self.lanes))).equals(-1)

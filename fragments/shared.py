@@ -1,0 +1,33 @@
+"""From a descriptor to the address of every element (docs/layouts.md has the formulas)."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tcsim.isa.smem_descriptor import SWIZZLE_BYTES, SmemDescriptor
+
+_PIECE = 16  # bytes that a swizzle moves together
+_ROWS = 8  # in a core matrix
+
+
+def bit_numbers(
+    descriptor: SmemDescriptor, lines: int, depth: int, bits: int, mn_major: bool
+) -> NDArray[np.int64]:
+    """[line, k], where a line is a row of A or a column of B."""
+    line, k = np.ogrid[:lines, :depth]
+    width = SWIZZLE_BYTES[descriptor.swizzle]
+    leading, stride = descriptor.leading_byte_offset, descriptor.stride_byte_offset
+    # `along` runs through the contiguous bytes, and `row` from one run of them to the next.
+    along, bit = np.divmod((line if mn_major else k) * bits, 8)
+    row = k if mn_major else line
+    if mn_major and width == _PIECE:
+        leading, stride = stride, leading
+    if mn_major or width == _PIECE:
+        along = along % width + along // width * leading
+    address = descriptor.start_address + along + row % _ROWS * width + row // _ROWS * stride
+    numbers: NDArray[np.int64] = swizzled(address, width, descriptor.base_offset) * 8 + bit
+    return numbers
+
+
+def swizzled(address: NDArray[np.int64], width: int, base_offset: int = 0) -> NDArray[np.int64]:
+    """Bits 7 and up of the absolute address flip bits 4 and up."""
+    return address ^ ((address >> 7) - base_offset & width // _PIECE - 1) * _PIECE

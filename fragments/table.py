@@ -1,0 +1,62 @@
+"""A layout: the table that execution, look-ups and hazard checks all read."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tcsim.fragments.spaces import Location, Space
+from tcsim.isa.errors import InvalidOperand
+from tcsim.isa.evidence import Evidence
+from tcsim.isa.formats import Format
+from tcsim.isa.pasted import integer
+
+Table = NDArray[np.int32]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Layout:
+    """Where a matrix lies. A is M x K (M x K/2 if sparse), B is K x N, C and D are M x N."""
+
+    space: Space
+    bit_numbers: Table  # [copy, row, column]: the element's lowest bit, as `space` numbers it
+    format: Format
+    evidence: Evidence
+    padding: tuple[int, int] = (0, 0)  # unused bits of the element's container, below and above
+
+    def __post_init__(self) -> None:
+        table = np.ascontiguousarray(self.bit_numbers, np.int32)
+        table.flags.writeable = False
+        object.__setattr__(self, "bit_numbers", table)
+
+    def __repr__(self) -> str:
+        place = type(self.space).__name__.lower()
+        return f"<Layout {self.shape[0]} x {self.shape[1]} {self.format}, {place}>"
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.bit_numbers.shape[1], self.bit_numbers.shape[2]
+
+    def locate(self, row: int, column: int) -> list[Location]:
+        """Every place that holds the element."""
+        for name, index, size in zip(("row", "column"), (row, column), self.shape, strict=True):
+            if not 0 <= integer(index, name) < size:
+                raise InvalidOperand(
+                    f"{name} = {index}: the matrix is {self.shape[0]} x {self.shape[1]}, "
+                    f"so it must be from 0 to {size - 1}."
+                )
+        numbers = self.bit_numbers[:, int(row), int(column)].tolist()
+        return [self.space.location(number) for number in numbers]
+
+    def elements(self, location: Location) -> list[tuple[int, int]]:
+        """Every element that is read from there: several, if a descriptor's strides overlap."""
+        below, above = self.padding
+        distance = self.space.number(location) - self.bit_numbers
+        found = ((distance >= -below) & (distance < self.format.bits + above)).any(axis=0)
+        return [(row, column) for row, column in np.argwhere(found).tolist()]
+
+    def element(self, location: Location) -> tuple[int, int]:
+        """The (row, column) of the element that has a bit there; the first, if there are several."""
+        if found := self.elements(location):
+            return found[0]
+        raise InvalidOperand(f"{location} holds no element of this operand.")

@@ -1,0 +1,1 @@
+"""Memories, instructions on them, and the hazards of asynchronous work."""

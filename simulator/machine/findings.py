@@ -1,0 +1,94 @@
+"""Reports of what the hardware would let pass in silence."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from tcsim.isa.errors import Error, InvalidOperand, either, suggestion, warn
+
+Severity = Literal["error", "warning"]
+
+# A warning is what production compilers do, or what ptxas repairs.
+RULES: dict[str, Severity] = {
+    "race": "error",
+    "pending-operand-rewritten": "error",
+    "missing-proxy-fence": "error",
+    "out-of-bounds": "error",
+    "misaligned": "error",
+    "early-accumulator-read": "warning",
+    "missing-wgmma-fence": "warning",
+    "unwritten-read": "warning",
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`line` is where it happened, and `related_lines` are the other places involved."""
+
+    rule: str
+    severity: Severity
+    line: int
+    related_lines: tuple[int, ...]
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.rule}: {self.message}"
+
+
+class FindingError(Error):
+    def __init__(self, finding: Finding) -> None:
+        super().__init__(finding)
+        self.finding = finding
+
+
+class FindingWarning(UserWarning):
+    def __init__(self, finding: Finding) -> None:
+        super().__init__(finding)
+        self.finding = finding
+
+
+@dataclass(frozen=True)
+class Site:
+    """An operation, and the place in the user's program that asked for it."""
+
+    operation: str
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.operation} at {self.file}:{self.line}"
+
+
+class Reporter:
+    """Collects findings, and raises or warns as the user chose."""
+
+    def __init__(self, on_finding: str, waive: str | Iterable[str], strict: bool) -> None:
+        if on_finding not in ("raise", "collect"):
+            raise InvalidOperand(f"on_finding = {on_finding!r}: it must be 'raise' or 'collect'.")
+        if not isinstance(waive, Iterable):
+            raise InvalidOperand(f"waive = {waive!r}: give a list of rules.")
+        self._waived = [waive] if isinstance(waive, str) else list(waive)
+        for rule in self._waived:
+            if not isinstance(rule, str) or rule not in RULES:
+                raise InvalidOperand(
+                    f"waive: {rule!r} is no rule.{suggestion(str(rule), RULES)} "
+                    f"A rule is {either(RULES)}."
+                )
+        self._raises, self._strict = on_finding == "raise", bool(strict)
+        self.findings: list[Finding] = []
+        self._seen: set[tuple[str, Site, tuple[Site, ...]]] = set()
+
+    def report(self, rule: str, site: Site, what: str, *related: Site) -> None:
+        """`what` goes on from the site's name. A loop adds the same finding only once."""
+        if rule in self._waived:
+            return
+        severity: Severity = "error" if self._strict else RULES[rule]
+        lines = tuple(other.line for other in related)
+        finding = Finding(rule, severity, site.line, lines, f"{site} {what}")
+        if (rule, site, related) not in self._seen:
+            self._seen.add((rule, site, related))
+            self.findings.append(finding)
+        if self._raises and severity == "error":
+            raise FindingError(finding)
+        if self._raises:
+            warn(FindingWarning(finding))

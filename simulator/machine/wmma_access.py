@@ -1,0 +1,137 @@
+"""wmma.load and wmma.store, on a caller's buffer or on shared memory."""
+
+from typing import Any
+
+import numpy as np
+
+from tcsim.fragments.lookup import in_registers
+from tcsim.fragments.wmma import in_memory
+from tcsim.isa.errors import InvalidOperand
+from tcsim.isa.instructions import WmmaAccess
+from tcsim.isa.pasted import integer
+from tcsim.machine import operands
+from tcsim.machine.core import Call, Region
+from tcsim.machine.packing import pack, typed, unpack
+from tcsim.numerics.arrays import DTYPES, UNSIGNED, Array, as_array, bits_of
+
+_ALIGNMENT = 16  # bytes, of every row or column (CUDA C++ Programming Guide, load_matrix_sync)
+_MAX_OFFSET = 1 << 40  # of a stride or an address
+
+
+def load(
+    call: Call, form: WmmaAccess, *, memory: Any = None, stride: int | None = None, address: int = 0
+) -> Array:
+    layout = in_registers(form, form.operand, call.core.target)
+    if memory is None:
+        return pack(layout, typed(call.load(_shared(call, form, stride, address)), layout))
+    _, words, index, bit = _buffer(call, form, memory, stride, address)
+    elements = np.zeros(form.shape, UNSIGNED[form.format.itemsize])
+    inside = index < words.size
+    elements[inside] = words.flat[index[inside]]
+    if form.format.bits < 8:
+        elements = (elements >> bit & (1 << form.format.bits) - 1).astype(np.uint8)
+    return pack(layout, elements.view(DTYPES[form.format]))
+
+
+def store(
+    call: Call, form: WmmaAccess, *, d: Any, memory: Any = None, stride: int | None = None,
+    address: int = 0,
+) -> None:  # fmt: skip
+    layout = in_registers(form, "D", call.core.target)
+    matrix = unpack(layout, operands.registers(d, "d", layout.space))
+    if matrix.ndim > 2:
+        raise InvalidOperand(f"d has batch axes {matrix.shape[:-2]}; a store takes one fragment.")
+    if stride is not None and 0 <= integer(stride, "stride") < form.default_stride:
+        call.report(
+            "race",
+            f"has a stride of {stride} elements, so its lines of {form.default_stride} overlap.",
+        )
+    if memory is None:
+        call.store(_shared(call, form, stride, address), operands.as_items(matrix))
+        return
+    buffer, words, index, _ = _buffer(call, form, memory, stride, address)
+    on_host = isinstance(memory, np.ndarray) or str(getattr(memory, "device", "")) == "cpu"
+    if not on_host or not (memory if isinstance(memory, np.ndarray) else buffer).flags.writeable:
+        raise InvalidOperand("memory must be a writable array: a store changes it in place.")
+    inside = index < words.size
+    words.flat[index[inside]] = bits_of(matrix)[inside]
+    if not np.may_share_memory(words, buffer):
+        buffer[...] = words.view(buffer.dtype).reshape(buffer.shape)
+    if isinstance(memory, np.ndarray) and not memory.dtype.isnative:
+        memory[...] = buffer
+
+
+def _bit_offsets(call: Call, form: WmmaAccess, stride: int | None, address: int) -> Array:
+    bits = form.format.bits
+    stride = form.default_stride if stride is None else integer(stride, "stride")
+    for name, value in (("stride", stride), ("address", integer(address, "address"))):
+        if not 0 <= value <= _MAX_OFFSET:
+            raise InvalidOperand(f"{name} = {value}: it must be from 0 to {_MAX_OFFSET:,}.")
+    if address % form.format.itemsize:
+        raise InvalidOperand(f"address = {address} bytes is in the middle of a {form.format}.")
+    unit = min(8 * _ALIGNMENT, form.default_stride * bits)
+    if 8 * address % unit or stride * bits % unit:
+        call.report(
+            "misaligned",
+            f"has address {address} bytes and stride {stride} elements. They must be multiples "
+            f"of {unit // 8} bytes and of {unit // bits} elements.",
+        )
+    return 8 * int(address) + in_memory(form, stride) * bits
+
+
+def _shared(call: Call, form: WmmaAccess, stride: int | None, address: int) -> Region:
+    if form.space == "global":
+        raise InvalidOperand(f"{form} needs memory, the array that it reads or writes.")
+    offsets, limit = _bit_offsets(call, form, stride, address), 8 * call.core.target.shared_bytes
+    return Region(np.minimum(offsets, limit), form.format)
+
+
+def _buffer(
+    call: Call, form: WmmaAccess, memory: Any, stride: int | None, address: int
+) -> tuple[Array, Array, Array, Array]:
+    """The array in memory order, its words, and each element's word and bit."""
+    array, format = as_array(memory, "memory"), form.format
+    raw = array.dtype.kind == "u" or (array.dtype.kind == "i" and array.itemsize == format.itemsize)
+    if (
+        array.dtype != DTYPES[format]
+        and not raw
+        and not (format.bits < 8 and array.dtype.kind == "i")
+    ):
+        raise InvalidOperand(
+            f"memory has dtype {array.dtype}, and {form} moves {format.dtype}. Convert it, or "
+            "give its raw bytes as memory.view(np.uint8)."
+        )
+    offsets = _bit_offsets(call, form, stride, address)
+    one_in_a_byte = array.dtype == DTYPES[format] and format.bits < 8
+    width = format.bits if one_in_a_byte else 8 * format.itemsize
+    inside = np.ones(form.shape, bool)
+    if array.ndim > 1 and not array.flags.c_contiguous:
+        # A window such as matrix[16:, 32:] stands for a pointer to its corner.
+        pitch = (form.default_stride if stride is None else stride) * format.bits // width
+        array = array.T if array.strides[0] == array.itemsize else array
+        fits = array.strides == (pitch * format.itemsize, format.itemsize)
+        if not (fits and pitch and array.itemsize == format.itemsize):
+            raise InvalidOperand(
+                f"memory is a view with strides of {array.strides} bytes, which "
+                "disagree with stride. Give a contiguous array, or a window whose lines are "
+                "stride elements apart."
+            )
+        line, index = np.divmod(offsets // width, pitch)
+        inside = index < array.shape[1]
+        words, index = bits_of(array), line * array.shape[1] + index
+    else:
+        if array.nbytes % format.itemsize:
+            raise InvalidOperand(
+                f"memory has {array.nbytes} bytes, not a whole number of {format}."
+            )
+        words = np.ascontiguousarray(array).reshape(-1).view(UNSIGNED[format.itemsize])
+        index = offsets // width
+    index = np.where(inside, index, words.size)
+    if (index >= words.size).any():
+        row, column = np.argwhere(index >= words.size)[0].tolist()
+        call.report(
+            "out-of-bounds",
+            f"has element ({row}, {column}) at byte {offsets[row, column] // 8}, outside memory, "
+            f"which is {array.dtype} {array.shape}.",
+        )
+    return array, words, index, offsets % width

@@ -1,0 +1,6 @@
+"""wmma as CUDA C++ spells it."""
+
+from tcsim.wmma.fragment import Fragment
+from tcsim.wmma.warp import Warp
+
+__all__ = ["Fragment", "Warp"]

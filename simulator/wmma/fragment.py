@@ -1,0 +1,137 @@
+"""nvcuda::wmma::fragment, for all the threads of a warp."""
+
+from typing import Any
+
+import numpy as np
+
+from tcsim.fragments.lookup import in_registers
+from tcsim.fragments.table import Layout
+from tcsim.isa.errors import InvalidOperand, either
+from tcsim.isa.instructions import Order, WmmaAccess
+from tcsim.isa.parser import describe_targets
+from tcsim.isa.pasted import integer
+from tcsim.isa.tables import family_forms
+from tcsim.isa.targets import Target
+from tcsim.machine import operands, packing
+from tcsim.numerics import arrays
+from tcsim.numerics.arrays import DTYPES, Array
+
+_OPERANDS = {"a": "A", "matrix_a": "A", "b": "B", "matrix_b": "B", "accumulator": "C"}
+_ORDERS: dict[str, Order] = {
+    **dict.fromkeys(("row", "row_major", "mem_row_major"), "row"),
+    **dict.fromkeys(("col", "col_major", "mem_col_major"), "col"),
+}
+
+
+def order_of(layout: object) -> Order:
+    if _enumerator(layout) not in _ORDERS:
+        raise InvalidOperand(f"layout = {layout!r}: it must be 'row' or 'col'.")
+    return _ORDERS[_enumerator(layout)]
+
+
+def _enumerator(name: object) -> str:
+    return str(name).strip().lower().rpartition("::")[2]
+
+
+class Fragment:
+    """Made by `Warp.fragment`. `registers` is [thread, register], and starts as zeros."""
+
+    def __init__(
+        self, target: Target, use: str, shape: tuple[int, int, int], dtype: Any, layout: str | None
+    ) -> None:
+        self._access, self._target = _find_access(target, use, shape, dtype, layout), target
+        self._registers = operands.new_registers((), self.layout.space)
+        self._written = False
+
+    def __repr__(self) -> str:
+        access = self._access
+        role = (
+            "accumulator" if access.operand == "C" else f"{access.operand.lower()} {access.order}"
+        )
+        return f"<Fragment {role} m{access.m}n{access.n}k{access.k} {access.format}>"
+
+    @property
+    def layout(self) -> Layout:
+        """Which element of the matrix each thread's registers hold."""
+        return in_registers(self._access, self._access.operand, self._target)
+
+    @property
+    def registers(self) -> Array:
+        """A raw view: once it is taken, the fragment counts as written."""
+        self._written = True
+        return self._registers
+
+    @registers.setter
+    def registers(self, value: Any) -> None:
+        given = operands.registers(value, "registers", self.layout.space)
+        if given.ndim > 2:
+            raise InvalidOperand(f"registers has shape {given.shape}; a fragment takes no batch.")
+        self.registers[...] = given
+
+    @property
+    def x(self) -> Array:
+        """[thread, i] is that thread's `fragment.x[i]`. Sub-byte types are packed, as in CUDA."""
+        format = self._access.format
+        packed = np.int32 if format.signed else np.uint32
+        return self.registers.view(packed if format.bits < 8 else DTYPES[format])
+
+    @x.setter
+    def x(self, value: Any) -> None:
+        given, elements = arrays.as_array(value, "x"), self.x
+        if (given.dtype, given.shape) != (elements.dtype, elements.shape):
+            raise InvalidOperand(
+                f"x must be {elements.dtype} {elements.shape}, not {given.dtype} {given.shape}."
+            )
+        elements[...] = given
+
+    @property
+    def num_elements(self) -> int:
+        """In one thread, copies included."""
+        return self._registers[0].nbytes * 8 // self._access.format.bits
+
+    def matrix(self) -> Array:
+        """The matrix that the fragment holds."""
+        return packing.unpack(self.layout, self._registers)
+
+
+def _find_access(
+    target: Target, use: str, shape: Any, dtype: Any, layout: str | None
+) -> WmmaAccess:
+    operand = _OPERANDS.get(_enumerator(use))
+    if operand is None:
+        raise InvalidOperand(f"use = {use!r}: it must be 'a', 'b' or 'accumulator'.")
+    if (layout is None) != (operand == "C"):
+        raise InvalidOperand(
+            "An accumulator takes no layout; give it to the load or the store."
+            if operand == "C"
+            else f"A fragment of {operand} needs a layout: 'row' or 'col'."
+        )
+    if not isinstance(shape, tuple | list) or len(shape) != 3:
+        raise InvalidOperand(f"shape = {shape!r}: it must be (m, n, k), such as (16, 16, 16).")
+    sizes = tuple(integer(size, "shape") for size in shape)
+    role = arrays.ACCUMULATOR if operand == "C" else arrays.MULTIPLICAND
+    format = arrays.format_of(arrays.as_dtype(dtype, "dtype"), "the fragment", role)
+    order = "row" if layout is None else order_of(layout)
+
+    left = [
+        form
+        for form in family_forms("wmma")
+        if isinstance(form, WmmaAccess)
+        and (form.operand, form.space, form.undefined) == (operand, "", "")
+    ]
+    for name, wanted, value_of in (
+        ("dtype", format.dtype, lambda form: form.format.dtype),
+        ("shape", sizes, lambda form: (form.m, form.n, form.k)),
+        ("layout", order, lambda form: form.order),
+    ):
+        legal = dict.fromkeys(map(value_of, left))
+        if wanted not in legal:
+            typed = "" if name == "dtype" else f" of {format}"
+            raise InvalidOperand(f"{name} = {wanted}: a wmma {use}{typed} takes {either(legal)}.")
+        left = [form for form in left if value_of(form) == wanted]
+    if target not in left[0].targets:
+        raise InvalidOperand(
+            f"A wmma {use} of {format} with shape {sizes} needs "
+            f"{describe_targets(left[0].targets)}, and the target is {target}."
+        )
+    return left[0]

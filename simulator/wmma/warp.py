@@ -1,0 +1,145 @@
+"""The functions of nvcuda::wmma. Each is the PTX instruction that nvcc makes of it."""
+
+from collections.abc import Iterable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from tcsim.isa.errors import InvalidOperand, user_frame
+from tcsim.isa.formats import B1, S32
+from tcsim.isa.instructions import Mma, WmmaAccess
+from tcsim.isa.pasted import flag
+from tcsim.isa.tables import family_forms, wmma
+from tcsim.isa.targets import Target, find_target
+from tcsim.machine import packing
+from tcsim.machine.findings import Finding, Site
+from tcsim.machine.machine import Machine
+from tcsim.numerics.arrays import DTYPES, as_array
+from tcsim.wmma.fragment import Fragment, order_of
+
+
+class Warp:
+    """One warp. on_finding, waive and strict are as for `tcsim.Machine`."""
+
+    def __init__(
+        self, target: str | Target, *, on_finding: str = "raise", waive: Iterable[str] = (),
+        strict: bool = False,
+    ) -> None:  # fmt: skip
+        self._target = find_target(target)
+        self._machine = Machine(target, on_finding=on_finding, waive=waive, strict=strict)
+
+    @property
+    def findings(self) -> list[Finding]:
+        return self._machine.findings
+
+    def fragment(
+        self, use: str, shape: tuple[int, int, int], dtype: Any, layout: str | None = None
+    ) -> Fragment:
+        """use: "a", "b" or "accumulator". shape: (m, n, k). float32 in A and B means tf32."""
+        return Fragment(self._target, use, shape, dtype, layout)
+
+    def fill_fragment(self, fragment: Fragment, value: Any) -> None:
+        """A float is rounded to the fragment's type, as C++ converts the argument."""
+        format = self._own(fragment, "fragment").format
+        given = as_array(value, "value")
+        if given.ndim or not (given.dtype.kind in "fiub" or given.dtype in DTYPES.values()):
+            raise InvalidOperand(f"value = {value!r}: it must be one real number.")
+        with np.errstate(all="ignore"):
+            element = given.astype(DTYPES[format])
+        if not format.is_float and float(element) != float(given):
+            raise InvalidOperand(f"value = {value}: {format.dtype} cannot hold it.")
+        fragment.registers = packing.pack(fragment.layout, np.full(fragment.layout.shape, element))
+
+    def load_matrix_sync(
+        self, fragment: Fragment, memory: Any, ldm: int, layout: str | None = None
+    ) -> None:
+        """`memory` stands for the pointer: a buffer, `buffer[offset:]`, or `matrix[row:, col:]`."""
+        access = self._own(fragment, "fragment")
+        if (layout is None) == (access.operand == "C"):
+            raise InvalidOperand(
+                "Loading an accumulator needs the layout of memory: 'row' or 'col'."
+                if layout is None
+                else f"A fragment of {access.operand} has its own layout, so the load takes none."
+            )
+        if layout is not None:
+            access = wmma.with_role(access, "C", order_of(layout))
+        fragment.registers = self._machine.execute(access, memory=_pointer(memory), stride=ldm)
+
+    def store_matrix_sync(self, memory: Any, fragment: Fragment, ldm: int, layout: str) -> None:
+        access = wmma.with_role(self._own(fragment, "fragment", "C"), "D", order_of(layout))
+        self._require_written("store_matrix_sync", fragment=fragment)
+        self._machine.execute(access, memory=_pointer(memory), d=fragment._registers, stride=ldm)
+
+    def mma_sync(
+        self, d: Fragment, a: Fragment, b: Fragment, c: Fragment, satf: bool = False
+    ) -> None:
+        """d = a b + c. `satf` clamps integer sums."""
+        if self._own(a, "a", "A").format is B1:
+            raise InvalidOperand("Single bits are multiplied by bmma_sync.")
+        if flag(satf, "satf") and self._own(d, "d", "C").format is not S32:
+            raise InvalidOperand("satf is for integers; PTX dropped it for floats in version 6.5.")
+        self._multiply("mma_sync", d, a, b, c, bool(satf), "")
+
+    def bmma_sync(
+        self, d: Fragment, a: Fragment, b: Fragment, c: Fragment, op: str = "xor"
+    ) -> None:
+        """d = c + the count of bits set in a `op` b, for "xor" or "and"."""
+        name = str(op).lower().rpartition("bmmabitop")[2]
+        if name not in ("xor", "and"):
+            raise InvalidOperand(f"op = {op!r}: it must be 'xor' or 'and'.")
+        self._multiply("bmma_sync", d, a, b, c, False, name)
+
+    def _multiply(
+        self, name: str, d: Fragment, a: Fragment, b: Fragment, c: Fragment, saturate: bool,
+        bit_op: str,
+    ) -> None:  # fmt: skip
+        roles = (d, "d", "C"), (a, "a", "A"), (b, "b", "B"), (c, "c", "C")
+        form = _products().get((*(self._own(*role) for role in roles), saturate, bit_op))
+        if form is None:
+            raise InvalidOperand(
+                f"{name} has no overload for d = {d}, a = {a}, b = {b}, c = {c}. The shapes must "
+                "be equal, a and b of one type, and c and d of a type that accumulates it."
+            )
+        self._require_written(name, a=a, b=b, c=c)
+        d.registers = self._machine.execute(form, a=a._registers, b=b._registers, c=c._registers)
+
+    def _own(self, fragment: Fragment, name: str, operand: str | None = None) -> WmmaAccess:
+        if not isinstance(fragment, Fragment):
+            raise InvalidOperand(f"{name} is a {type(fragment).__name__}, not a Fragment.")
+        if fragment._target.sm != self._target.sm:
+            raise InvalidOperand(
+                f"{name} was made for {fragment._target}, and this warp is {self._target}. "
+                "Fragments differ between chips; pass the matrix through memory."
+            )
+        if operand not in (None, fragment._access.operand):
+            wanted = "an accumulator" if operand == "C" else f"a fragment of {operand}"
+            raise InvalidOperand(f"{name} is {fragment}, and must be {wanted}.")
+        return fragment._access
+
+    def _require_written(self, operation: str, **fragments: Fragment) -> None:
+        for name, fragment in fragments.items():
+            if not fragment._written:
+                self._machine._core.reporter.report(
+                    "unwritten-read",
+                    Site(operation, *user_frame()[1:]),
+                    f"reads {name}, which nothing has filled or loaded. tcsim gives zeros; a GPU "
+                    "gives whatever the registers held.",
+                )
+
+
+def _pointer(memory: Any) -> Any:
+    if memory is None:
+        raise InvalidOperand("memory is None; give the array that the pointer points into.")
+    return memory
+
+
+@cache
+def _products() -> dict[tuple[object, ...], Mma]:
+    """By the fragments d, a, b and c, and the options."""
+    products: dict[tuple[object, ...], Mma] = {}
+    for form in family_forms("wmma"):
+        if isinstance(form, Mma) and not form.undefined and form.rounding == "rn":
+            d, *others = (wmma.access_for(form, operand) for operand in "DABC")
+            products[wmma.with_role(d, "C", "row"), *others, form.saturate, form.bit_op] = form
+    return products
