@@ -1,7 +1,7 @@
 """Number formats, under their PTX names (PTX ISA, "Alternate Floating-Point Data Formats")."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 Specials = Literal["ieee", "nan", "none"]
 
@@ -22,6 +22,9 @@ class Format:
 
     def __repr__(self) -> str:
         return self.name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _named, (self.name, self.bits)  # formats are compared by identity
 
     @property
     def is_float(self) -> bool:
@@ -98,3 +101,7 @@ MULTIPLICANDS = (F64, TF32, F16, BF16, *F8F6F4, *INT8, *INT4, B1)
 ACCUMULATORS = (F64, F32, F16, S32)
 SCALES = (UE8M0, UE4M3)
 FORMATS = {format.name: format for format in (*MULTIPLICANDS, *ACCUMULATORS, *SCALES)}
+
+
+def _named(name: str, bits: int) -> Format:
+    return FORMATS.get(name) or RAW[bits]

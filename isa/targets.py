@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 from tcsim.isa.errors import UnknownTarget, suggestion
 
@@ -22,6 +23,9 @@ class Target:
 
     def __repr__(self) -> str:
         return self.name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return find_target, (self.name,)  # targets are compared by identity
 
     @property
     def chip(self) -> "Target":

@@ -18,7 +18,7 @@ from tcsim.machine.core import Call
 from tcsim.numerics import batches
 from tcsim.numerics.arrays import DTYPES, Array
 from tcsim.numerics.model import model_for
-from tcsim.numerics.positions import nibble_table
+from tcsim.numerics.positions import from_nibbles, nibble_table
 
 _QUAD_PAIRS = 4
 _PADDING = Evidence(
@@ -76,18 +76,15 @@ def fragment(form: Mma, operand: str, target: Target, selectors: tuple[int, ...]
 def positions(form: Mma, nibbles: Array, layout: Layout) -> Array:
     """From [matrix, nibbles], the dense K index of each stored element, as [matrix, bytes]."""
     groups = nibbles.reshape(len(nibbles), *layout.shape)
-    local = nibble_table(form.group_size, form.nibbles)[groups]
-    if local.min(initial=0) < 0:
-        item, row, group, _ = np.argwhere(local < 0)[0].tolist()
+    undefined = (nibble_table(form.group_size, form.nibbles)[:, 0] < 0)[groups]
+    if undefined.any():
+        item, row, group = np.argwhere(undefined)[0].tolist()
         raise InvalidOperand(
             f"metadata: the nibble of row {row}, group {group}, at {layout.locate(row, group)[0]}, "
             f"is {groups[item, row, group]:#06b}. For {form} it must be "
             f"{either(f'{nibble:#06b}' for nibble in form.nibbles)}."
         )
-    dense = local + np.arange(0, form.k, form.group_size, dtype=np.int32)[:, None]
-    return batches.as_bytes(
-        dense.reshape(len(dense), layout.shape[0], form.stored_k), (len(dense),)
-    )
+    return batches.as_bytes(from_nibbles(groups, form), (len(groups),))
 
 
 def multiply(form: Mma, target: Target, inputs: list[Array], shape: tuple[int, ...]) -> Array:

@@ -24,6 +24,13 @@ def nibble_table(group_size: int, nibbles: tuple[int, ...]) -> Array:
     return table
 
 
+def from_nibbles(nibbles: Array, form: Mma) -> Array:
+    """From [..., group] to [..., stored element]. The nibbles must be defined ones."""
+    local = nibble_table(form.group_size, form.nibbles)[nibbles]
+    dense: Array = local + np.arange(0, form.k, form.group_size, dtype=np.int32)[:, None]
+    return dense.reshape(*nibbles.shape[:-1], form.stored_k)
+
+
 def to_nibbles(positions: Array, form: Mma) -> Array:
     """[..., row, group]. Refuses positions that the instruction's metadata cannot express."""
     size, stored = form.group_size, form.group_size // 2

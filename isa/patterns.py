@@ -1,0 +1,22 @@
+"""Choosing instructions by a part of their mnemonic."""
+
+import re
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from typing import TypeVar
+
+from tcsim.isa.instructions import Instruction
+from tcsim.isa.tables import FAMILIES
+
+Form = TypeVar("Form", bound=Instruction)
+
+
+def matching(forms: Iterable[Form], pattern: str) -> list[Form]:
+    """Those that hold the pattern, in which * is anything. It must start where a word does.
+
+    So "f16" does not find bf16. A pattern that starts with a family's name keeps to that family.
+    """
+    text = pattern.strip().lower().lstrip(".")
+    anchored = re.split(r"[.*]", text)[0] in FAMILIES
+    wanted = f"{'' if anchored else '*'}.{text}*"
+    return [form for form in forms if fnmatchcase(f".{form.text.lower()}", wanted)]

@@ -1,0 +1,176 @@
+"""Checking a GPU, recording one, and replaying a recording."""
+
+import math
+import os
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+import tcsim
+from tcsim.hardware import cases as drawn
+from tcsim.hardware.batch import Batch, Probed, probed_forms
+from tcsim.hardware.device import Card, CudaDevice, Device, GpuError
+from tcsim.hardware.mismatch import shrink
+from tcsim.hardware.recording import Recording
+from tcsim.hardware.report import Outcome, Report
+from tcsim.hardware.workers import OpenDevice, run_jobs
+from tcsim.isa.errors import Error, FileError, InvalidOperand, NotModelled, suggestion, warn
+from tcsim.isa.instructions import Mma, WmmaAccess
+from tcsim.isa.parser import parse
+from tcsim.isa.pasted import integer
+from tcsim.isa.patterns import matching
+
+Progress = Callable[[int, int], None]  # told how many steps are done, and how many there are
+
+MAX_WORKERS, MAX_RESULTS, MAX_CASES = 64, 10**9, 1000
+_DEFAULT_WORKERS = 8  # each has a CUDA context, which takes about half a GB of the card's memory
+
+
+def check(
+    *, only: str | Sequence[str] = (), results: int = 10_000, seconds: float = 600, seed: int = 0,
+    workers: int | None = None, device: int | OpenDevice = 0, progress: Progress | None = None,
+) -> Report:  # fmt: skip
+    """Compare a GPU with tcsim, on `results` results from every generator for every form.
+
+    only: keep the mnemonics that hold one of these patterns, in which * is anything.
+    seconds: the time budget. One instruction of each kind runs first.
+    device: the GPU's number. The work runs in new processes, so a script needs a __main__ guard.
+    """
+    _require_range(results, "results", 1, MAX_RESULTS)
+    if not (isinstance(seconds, int | float) and seconds > 0):
+        raise InvalidOperand(f"seconds = {seconds!r}: the time budget must be above 0.")
+    open_device, card, count = _prepare(device, seed, workers)
+    _require_known(card, "Record it with `tcsim hw record`, and give that to `tcsim hw fit`.")
+    forms = _chosen(card, only)
+    first = set(_one_of_each_kind(forms))
+    shuffled = [forms[index] for index in np.random.default_rng(seed).permutation(len(forms))]
+    order = sorted(shuffled, key=lambda form: form not in first)
+
+    deadline = time.time() + seconds
+    jobs = [partial(_check_form, form.text, seed, results, deadline) for form in order]
+    outcomes = {form: Outcome(form.text, complete=False) for form in forms}
+    for done, (number, outcome) in enumerate(run_jobs(open_device, jobs, count, deadline), 1):
+        if isinstance(outcome, GpuError):
+            outcomes[order[number]].fault = str(outcome)
+        else:
+            outcomes[order[number]] = outcome
+        if progress:
+            progress(done, len(jobs))
+    return Report(card, seed, tcsim.__version__, tuple(outcomes.values()))
+
+
+def record(
+    *, only: str | Sequence[str] = (), cases: int = 11, seed: int = 0, workers: int | None = None,
+    device: int | OpenDevice = 0, progress: Progress | None = None,
+) -> Recording:  # fmt: skip
+    """Run that many cases of each instruction on a GPU, which tcsim need not know, and keep them.
+
+    Without `only`, one instruction of each kind is taken. The rest is as for `check`.
+    """
+    _require_range(cases, "cases", 1, MAX_CASES)
+    open_device, card, count = _prepare(device, seed, workers)
+    forms = _chosen(card, only) if only else _one_of_each_kind(_chosen(card, only))
+    jobs = [partial(_record_form, form.text, seed, cases) for form in forms]
+    batches: dict[int, list[Batch]] = {}
+    for done, (number, result) in enumerate(run_jobs(open_device, jobs, count, math.inf), 1):
+        if isinstance(result, GpuError):
+            warn(RuntimeWarning(f"{forms[number]} is left out: {result}."))
+        else:
+            batches[number] = result
+        if progress:
+            progress(done, len(jobs))
+    if not batches:
+        raise GpuError("Every kernel faulted, so there is nothing to record.")
+    in_order = tuple(batch for number in sorted(batches) for batch in batches[number])
+    return Recording(card, seed, tcsim.__version__, in_order)
+
+
+def replay(
+    recording: Recording | str | os.PathLike[str], *, progress: Progress | None = None
+) -> Report:
+    """Compare a recording with tcsim. It needs no GPU."""
+    loaded = recording if isinstance(recording, Recording) else Recording.load(recording)
+    _require_known(loaded.card, "`tcsim hw fit` infers its arithmetic from the recording.")
+    outcomes: dict[str, Outcome] = {}
+    for number, batch in enumerate(loaded.batches):
+        outcome = outcomes.setdefault(batch.form.text, Outcome(batch.form.text))
+        try:
+            outcome.add(batch, loaded.card.target)
+        except Error as error:
+            raise FileError(f"Batch {number} of the recording cannot run: {error}") from None
+        if progress:
+            progress(number + 1, len(loaded.batches))
+    return Report(loaded.card, loaded.seed, loaded.tcsim_version, tuple(outcomes.values()))
+
+
+def _check_form(text: str, seed: int, results: int, deadline: float, device: Device) -> Outcome:
+    target, outcome = device.card.target, Outcome(text)
+    for batch in drawn.covering(_probed(text, device), target, seed, results):
+        if outcome.results and time.time() > deadline:
+            outcome.complete = False
+            break
+        outcome.add(replace(batch, result=device.run(batch)), target)
+    if outcome.example:
+        outcome.example = shrink(outcome.example, device)
+    return outcome
+
+
+def _record_form(text: str, seed: int, cases: int, device: Device) -> list[Batch]:
+    batches = drawn.sampling(_probed(text, device), device.card.target, seed, cases)
+    return [replace(batch, result=device.run(batch)) for batch in batches]
+
+
+def _probed(text: str, device: Device) -> Probed:
+    form = parse(text, device.card.target)
+    assert isinstance(form, Probed)
+    return form
+
+
+def _prepare(
+    device: int | OpenDevice, seed: int, workers: int | None
+) -> tuple[OpenDevice, Card, int]:
+    _require_range(seed, "seed", 0, 2**63 - 1)
+    count = min(os.cpu_count() or 1, _DEFAULT_WORKERS) if workers is None else workers
+    _require_range(count, "workers", 1, MAX_WORKERS)
+    open_device = device if callable(device) else partial(CudaDevice, integer(device, "device"))
+    return open_device, open_device().card, count
+
+
+def _require_range(value: int, name: str, low: int, high: int) -> None:
+    if not low <= integer(value, name) <= high:
+        raise InvalidOperand(f"{name} = {value}: it must be from {low} to {high:,}.")
+
+
+def _require_known(card: Card, advice: str) -> None:
+    if not card.known:
+        raise NotModelled(f"{card.name} is sm_{card.sm}, which tcsim has no model of. {advice}")
+
+
+def _chosen(card: Card, only: str | Sequence[str]) -> list[Probed]:
+    forms = probed_forms(card.target)
+    patterns = [only] if isinstance(only, str) else list(only)
+    chosen = set() if patterns else set(forms)
+    for pattern in patterns:
+        if not (found := matching(forms, pattern)):
+            hint = suggestion(pattern, {form.family for form in forms})
+            raise InvalidOperand(
+                f"only = {pattern[:120]!r}: no probe for {card.target} has it.{hint}"
+            )
+        chosen.update(found)
+    return [form for form in forms if form in chosen]
+
+
+def _one_of_each_kind(forms: Sequence[Probed]) -> list[Probed]:
+    """The first, which is the smallest, of those that differ only in N, layout or state space."""
+    kinds: dict[object, Probed] = {}
+    for form in forms:
+        if isinstance(form, Mma):
+            kinds.setdefault((form.arithmetic_key, form.family == "wmma" and form.m), form)
+        elif isinstance(form, WmmaAccess):
+            kinds.setdefault((form.operand, form.m, form.k, form.format, form.order), form)
+        else:
+            kinds[form] = form
+    return list(kinds.values())

@@ -1,0 +1,139 @@
+"""Seeded batches of cases for any instruction that has a probe."""
+
+import zlib
+from collections.abc import Iterator, Sequence
+from itertools import groupby, islice
+
+import numpy as np
+from numpy.random import Generator
+
+from tcsim.fragments.moves import ROW_BYTES
+from tcsim.hardware import placement
+from tcsim.hardware.batch import (
+    A_IN_SHARED, Batch, Probed, Variant, input_fields, is_store, results_per_case, variants,
+)  # fmt: skip
+from tcsim.hardware.descriptors import random_descriptor
+from tcsim.hardware.generators import Draw, generate, generators_for
+from tcsim.isa.instructions import MatrixMove, Mma, WmmaAccess
+from tcsim.isa.targets import WARP_SIZE, Target
+from tcsim.machine.products import fragment
+from tcsim.numerics.arrays import Array
+
+_RESULTS_PER_BATCH = 1 << 18
+_NEAR, _FAR = 1 << 12, 40 << 10  # bytes that an irregular stride spans; four far ones still fit
+_FAR_SHARE = 1 / 16
+
+
+def generator_names(form: Probed) -> list[str]:
+    if isinstance(form, Mma):
+        return list(generators_for(form))
+    return ["dense", "strided"] if isinstance(form, WmmaAccess) else ["bits"]
+
+
+def covering(form: Probed, target: Target, seed: int, results: int) -> Iterator[Batch]:
+    """At least that many results from every generator, for every variant."""
+    rng, names = _rng(form, seed), generator_names(form)
+    cases = -(-results // results_per_case(form))
+    most = max(1, _RESULTS_PER_BATCH // results_per_case(form))
+    for variant in variants(form):
+        remaining = (name for name in names for _ in range(cases))
+        while generators := list(islice(remaining, most)):
+            yield draw(rng, form, variant, generators, target)
+
+
+def sampling(form: Probed, target: Target, seed: int, cases: int) -> Iterator[Batch]:
+    """That many cases, dealt out over the generators and the variants."""
+    rng, names, every = _rng(form, seed), generator_names(form), variants(form)
+    generators = np.resize(rng.permutation(names), cases).tolist()
+    numbers = np.sort(np.resize(rng.permutation(len(every)), cases))
+    for number in np.unique(numbers):
+        chosen = sorted(generators[case] for case in np.flatnonzero(numbers == number))
+        yield draw(rng, form, every[number], chosen, target)
+
+
+def _rng(form: Probed, seed: int) -> Generator:
+    """A form's cases do not depend on which other forms run."""
+    return np.random.default_rng([seed, zlib.crc32(form.text.encode())])
+
+
+def draw(
+    rng: Generator, form: Probed, variant: Variant, generators: Sequence[str], target: Target
+) -> Batch:
+    """Registers start as noise, which stays wherever the instruction should not look."""
+    inputs = {
+        name: _noise(rng, (len(generators), *field.shape), field.dtype)  # type: ignore[arg-type]
+        for name, field in input_fields(form, variant).items()
+        if name != "memory"
+    }
+    batch = Batch(form, variant, tuple(generators), inputs)
+    if isinstance(form, Mma):
+        _fill_product(rng, form, batch, target)
+    elif isinstance(form, WmmaAccess):
+        inputs |= _strided_memory(rng, form, generators)
+    elif "address" in inputs:
+        inputs |= _scattered_rows(rng, form, len(generators))
+    return batch
+
+
+def _noise(rng: Generator, shape: tuple[int, ...], dtype: str) -> Array:
+    return rng.integers(0, np.iinfo(dtype).max, shape, np.dtype(dtype), endpoint=True)
+
+
+def _fill_product(rng: Generator, form: Mma, batch: Batch, target: Target) -> None:
+    if form.family == "wgmma":
+        batch.inputs.update(_tiles(rng, form, batch.variant, len(batch)))
+    elif form.container_bits > min(form.a.bits, form.b.bits):
+        batch.inputs["a"][...] = batch.inputs["b"][...] = 0  # PTX wants the padding zero
+    output = fragment(form, "D", target)
+    drawn = [
+        generate(Draw(rng, form, len(list(run)) * output.parts, *output.shape), name)
+        for name, run in groupby(batch.generators)
+    ]
+    matrices = {name: np.concatenate([part[name] for part in drawn]) for name in drawn[0]}
+    placement.write_matrices(batch, matrices, target)
+
+
+def _tiles(rng: Generator, form: Mma, variant: Variant, cases: int) -> dict[str, Array]:
+    names = ["a", "b"] if variant[A_IN_SHARED] else ["b"]
+    words = {name: np.zeros(cases, np.uint64) for name in names}
+    spread, size = _FAR if rng.random() < _FAR_SHARE else _NEAR, 0
+    for case in range(cases):
+        end = 0
+        for name in names[:: rng.choice((1, -1))]:
+            mn_major = bool(variant.get(f"trans_{name}"))
+            descriptor, end = random_descriptor(rng, form, name, mn_major, end, spread)
+            words[name][case] = descriptor.encode()
+        size = max(size, end)
+    scale_d = (rng.random(cases) < 0.9).astype(np.uint32)
+    return words | {"scale_d": scale_d, "memory": np.zeros((cases, size), np.uint8)}
+
+
+def _strided_memory(
+    rng: Generator, form: WmmaAccess, generators: Sequence[str]
+) -> dict[str, Array]:
+    """Lines are padded by multiples of 16 bytes. Those of a load may overlap, or all be one."""
+    strided, bits = np.array(generators) == "strided", form.format.bits
+    step = 8 * ROW_BYTES // bits
+    first = -(-form.default_stride // step) if is_store(form) else 0
+    padded = step * rng.integers(first, form.default_stride // step + 5, len(strided))
+    stride = np.where(strided, padded, form.default_stride)
+    address = 32 * rng.integers(0, 4, len(strided)) * strided
+    lines = results_per_case(form) // form.default_stride
+    size = int((address + ((lines - 1) * stride + form.default_stride) * bits // 8).max())
+    return {
+        "memory": _noise(rng, (len(strided), size + -size % 32), "uint8"),
+        "address": address.astype(np.uint32),
+        "stride": stride.astype(np.uint32),
+    }
+
+
+def _scattered_rows(rng: Generator, form: MatrixMove, cases: int) -> dict[str, Array]:
+    rows = WARP_SIZE + WARP_SIZE // 2
+    if is_store(form):
+        chosen = rng.permuted(np.tile(np.arange(rows), (cases, 1)), axis=1)[:, :WARP_SIZE]
+    else:
+        chosen = rng.integers(0, rows, (cases, WARP_SIZE))
+    return {
+        "memory": _noise(rng, (cases, rows * ROW_BYTES), "uint8"),
+        "address": (chosen * ROW_BYTES).astype(np.uint32),
+    }

@@ -1,0 +1,45 @@
+"""A batch of matrix products, seen as the separate dot products that it is made of."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tcsim.hardware.batch import Batch
+from tcsim.hardware.placement import read_matrices
+from tcsim.isa.instructions import Mma
+from tcsim.isa.targets import Target
+from tcsim.numerics.arrays import Array
+from tcsim.numerics.positions import from_nibbles
+
+Index = tuple[Array, ...]  # case, part, row and column of some results
+
+
+@dataclass(frozen=True)
+class Dots:
+    """Bit patterns, one row for each result, as the adder gets them: negated, and B picked."""
+
+    a: Array
+    b: Array
+    c: Array
+    scale_a: Array
+    scale_b: Array
+
+
+def dots_at(batch: Batch, index: Index, target: Target) -> Dots:
+    form, matrices = batch.form, read_matrices(batch, target)
+    assert isinstance(form, Mma)
+    case, part, row, column = index
+    a, b = matrices["a"][case, part, row], matrices["b"][case, part, :, column]
+    if form.sparse:
+        b = np.take_along_axis(b, from_nibbles(matrices["metadata"][case, part, row], form), axis=1)
+    a, b = (
+        bits ^ bits.dtype.type(format.sign_mask * (batch.variant.get(scale) == -1))
+        for bits, format, scale in ((a, form.a, "scale_a"), (b, form.b, "scale_b"))
+    )
+    c = matrices["c"][index]
+    if "scale_d" in batch.inputs:
+        c = c * (batch.inputs["scale_d"][case] != 0)
+    if not form.scale:
+        return Dots(a, b, c, *[np.zeros((len(c), 0), np.uint8)] * 2)
+    scale_a, scale_b = matrices["block_scale_a"], matrices["block_scale_b"]
+    return Dots(a, b, c, scale_a[case, part, row], scale_b[case, part, :, column])

@@ -1,0 +1,139 @@
+"""Comparing a GPU's results with tcsim's, and shrinking a difference to one dot product."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tcsim.hardware import placement
+from tcsim.hardware.batch import Batch, is_store
+from tcsim.hardware.device import Device
+from tcsim.hardware.dots import dots_at
+from tcsim.hardware.simulation import simulate
+from tcsim.isa.instructions import MatrixMove, Mma
+from tcsim.isa.targets import Target
+from tcsim.numerics.arrays import UNSIGNED, Array
+from tcsim.numerics.positions import from_nibbles
+
+Place = tuple[int, ...]  # part, row and column of D; or an index into the raw result
+_C = -1  # among the terms of a dot product, which are otherwise numbered by k
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    """One wrong result. Bit patterns are hexadecimal text."""
+
+    case: Batch  # with the GPU's result
+    where: str
+    gpu: str
+    tcsim: str
+    operands: dict[str, str]  # of its dot product; zero products are left out
+    note: str = ""
+
+    def __str__(self) -> str:
+        variant = "".join(f", {name} = {value}" for name, value in self.case.variant.items())
+        rows = {**self.operands, "GPU": self.gpu, "tcsim": self.tcsim}
+        lines = [f"{self.case.form}{variant}", f"{self.where}, {self.case.generators[0]} inputs"]
+        lines += [f"{name:>8}  {text}" for name, text in rows.items()]
+        return "\n  ".join([*lines, *filter(None, [self.note])])
+
+
+def compare(batch: Batch, target: Target) -> tuple[int, Mismatch | None]:
+    """How many of the recorded results differ, and the first that does."""
+    assert batch.result is not None
+    simulated = simulate(batch, target)
+    if np.array_equal(simulated, batch.result):
+        return 0, None
+    differs = _elements(batch, batch.result, target) != _elements(batch, simulated, target)
+    case, *place = np.argwhere(differs)[0].tolist()
+    return int(differs.sum()), _describe(batch.select([case]), tuple(place), target)
+
+
+def shrink(found: Mismatch, device: Device) -> Mismatch:
+    """Zero all other elements, then every term that the difference does not need."""
+    case, form, target = found.case, found.case.form, device.card.target
+    if not isinstance(form, Mma):
+        return found
+    place = tuple(np.argwhere(_differences(case, target))[0, 1:].tolist())
+
+    def first_that_differs(choices: list[list[int]]) -> tuple[list[int], Batch] | None:
+        trial = _isolated(case, place, choices, target)
+        trial = replace(trial, result=device.run(trial))
+        hits = np.flatnonzero(_differences(trial, target)[(slice(None), *place)])
+        return (choices[hits[0]], trial.select(hits[:1].tolist())) if len(hits) else None
+
+    best = first_that_differs([[_C, *range(form.stored_k)]])
+    if best is None:
+        note = "It goes when the other elements are zero, which points to a layout, not the adder."
+        return replace(found, note=note)
+    size = form.stored_k
+    while size and len(best[0]) > 1:
+        terms = best[0]
+        choices = [terms[:start] + terms[start + size :] for start in range(0, len(terms), size)]
+        if smaller := first_that_differs(choices):
+            best = smaller
+        else:
+            size //= 2
+    return _describe(best[1], place, target)
+
+
+def _differences(batch: Batch, target: Target) -> Array:
+    assert batch.result is not None
+    gpu, simulated = (_elements(batch, x, target) for x in (batch.result, simulate(batch, target)))
+    return np.asarray(gpu != simulated)
+
+
+def _elements(batch: Batch, result: Array, target: Target) -> Array:
+    form = batch.form
+    if isinstance(form, Mma):
+        return placement.read_result(batch, result, target)
+    size = form.element_bits // 8 if isinstance(form, MatrixMove) else form.format.itemsize
+    return result.view(UNSIGNED[size])
+
+
+def _isolated(case: Batch, place: Place, choices: list[list[int]], target: Target) -> Batch:
+    """For each choice, the case with only those terms of one dot product."""
+    form, (part, row, column) = case.form, place
+    assert isinstance(form, Mma)
+    trial = case.select([0] * len(choices))
+    given = placement.read_matrices(trial, target)
+    kept = {name: np.zeros_like(given[name]) for name in "abc"}
+    dense = (
+        from_nibbles(given["metadata"][0, part, row], form) if form.sparse else np.arange(form.k)
+    )
+    for number, terms in enumerate(choices):
+        ks = [k for k in terms if k != _C]
+        wanted = {"a": (row, ks), "b": (dense[ks], column), "c": (row, [column] * (_C in terms))}
+        for name, index in wanted.items():
+            kept[name][number, part][index] = given[name][number, part][index]
+    for name in ("a", "b", "memory"):
+        if name in trial.inputs and trial.inputs[name].ndim > 1:
+            trial.inputs[name][...] = 0
+    placement.write_matrices(trial, kept, target)
+    return trial
+
+
+def _describe(case: Batch, place: Place, target: Target) -> Mismatch:
+    form = case.form
+    assert case.result is not None
+    gpu, simulated = (
+        _hex(_elements(case, result, target)[0][place])
+        for result in (case.result, simulate(case, target))
+    )
+    if is_store(form):
+        return Mismatch(case, f"byte {place[0] * (len(gpu) - 2) // 2:#x}", gpu, simulated, {})
+    if not isinstance(form, Mma):
+        return Mismatch(case, f"thread {place[0]}, element {place[1]}", gpu, simulated, {})
+
+    dot = dots_at(case, tuple(np.array([index]) for index in (0, *place)), target)
+    ks = np.flatnonzero(dot.a[0] | dot.b[0])
+    width = 2 + 2 * dot.a.itemsize
+    operands = {"k": " ".join(f"{k:>{width}}" for k in ks), "a": _hex(dot.a[0, ks])}
+    operands |= {"b": _hex(dot.b[0, ks]), "c": _hex(dot.c)}
+    if form.scale:
+        operands |= {"scale a": _hex(dot.scale_a), "scale b": _hex(dot.scale_b)}
+    quad_pair = f" of quad pair {place[0]}" if form.quad_pairs or target.sm == 70 else ""
+    return Mismatch(case, f"D({place[1]}, {place[2]}){quad_pair}", gpu, simulated, operands)
+
+
+def _hex(bits: Array) -> str:
+    return " ".join(f"{word:#0{2 + 2 * bits.itemsize}x}" for word in np.ravel(bits).tolist())

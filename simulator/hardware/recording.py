@@ -1,0 +1,110 @@
+"""A GPU's inputs and results in one file. docs/hardware.md gives the format."""
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tcsim.files.arrays import Arrays, read_npz, write_npz
+from tcsim.hardware.batch import Batch, Probed, input_fields, result_field, variants
+from tcsim.hardware.device import Card
+from tcsim.isa.errors import Error, FileError
+from tcsim.isa.parser import parse
+from tcsim.isa.targets import Target
+from tcsim.numerics.arrays import as_array
+
+FORMAT, VERSION = "tcsim-recording", 1
+HEADER = "header"
+_IMAGE_UNIT = 16  # bytes
+
+
+@dataclass(frozen=True)
+class Recording:
+    card: Card
+    seed: int
+    tcsim_version: str
+    batches: tuple[Batch, ...]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        header = {
+            "format": FORMAT,
+            "version": VERSION,
+            "card": self.card.name,
+            "sm": self.card.sm,
+            "driver": self.card.driver,
+            "seed": self.seed,
+            "tcsim_version": self.tcsim_version,
+            "batches": [
+                {"instruction": b.form.text, "variant": b.variant, "generators": b.generators}
+                for b in self.batches
+            ],
+        }
+        arrays = {HEADER: np.frombuffer(json.dumps(header).encode(), np.uint8)}
+        for number, batch in enumerate(self.batches):
+            assert batch.result is not None
+            named = batch.inputs | {"result": batch.result}
+            arrays |= {f"{number}/{name}": values for name, values in named.items()}
+        write_npz(Path(path), arrays)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Recording":
+        return from_arrays(read_npz(Path(path), "a tcsim recording"), Path(path))
+
+
+def from_arrays(arrays: Arrays, path: Path) -> Recording:
+    try:
+        header = json.loads(arrays[HEADER].tobytes())
+    except (KeyError, ValueError, RecursionError):
+        header = None
+    if not isinstance(header, dict) or header.get("format") != FORMAT:
+        raise FileError(f"{path} is not a tcsim recording; `tcsim hw record` makes those.")
+    if isinstance(version := header.get("version"), int) and version > VERSION:
+        raise FileError(
+            f"{path} is a newer recording, of format version {version}, and this tcsim reads up "
+            f"to version {VERSION}. Upgrade tcsim."
+        )
+    try:
+        if _entry(header, "version", int) < 1:
+            raise FileError(f"there is no format version {version}.")
+        card = Card(
+            _entry(header, "card", str), _entry(header, "sm", int), _entry(header, "driver", str)
+        )
+        entries = enumerate(_entry(header, "batches", list))
+        batches = tuple(_batch(entry, number, arrays, card.target) for number, entry in entries)
+        if not batches:
+            raise FileError("it has no cases.")
+        seed, written_by = _entry(header, "seed", int), _entry(header, "tcsim_version", str)
+    except Error as error:
+        raise FileError(f"{path} is a damaged recording: {error}") from None
+    return Recording(card, seed, written_by, batches)
+
+
+def _entry(mapping: Any, key: str, kind: type) -> Any:
+    if not isinstance(mapping, dict) or type(mapping.get(key)) is not kind:
+        raise FileError(f"its header lacks {key!r} as a {kind.__name__}.")
+    return mapping[key]
+
+
+def _batch(entry: Any, number: int, arrays: Arrays, target: Target) -> Batch:
+    form, given = parse(_entry(entry, "instruction", str), target), _entry(entry, "variant", dict)
+    if not isinstance(form, Probed) or form.undefined or given not in variants(form):
+        raise FileError(f"batch {number} is of {form} with {given}, which has no probe.")
+    variant = variants(form)[variants(form).index(given)]
+    generators = tuple(map(str, _entry(entry, "generators", list)))
+    if not generators:
+        raise FileError(f"batch {number} has no cases.")
+    image_bytes = arrays.get(f"{number}/memory", np.zeros(0)).size // len(generators)
+    if image_bytes % _IMAGE_UNIT or image_bytes > target.shared_bytes:
+        raise FileError(f"{number}/memory has images of {image_bytes} bytes.")
+    named = {}
+    for name, field in (input_fields(form, variant) | {"result": result_field(form)}).items():
+        key, shape = f"{number}/{name}", (len(generators), *(n or image_bytes for n in field.shape))
+        array = as_array(arrays.get(key), key)
+        if (array.shape, array.dtype) != (shape, field.dtype):
+            raise FileError(f"{key} is missing, or is not {field.dtype} {shape}.")
+        named[name] = np.ascontiguousarray(array)
+    result = named.pop("result")
+    return Batch(form, variant, generators, named, result)
