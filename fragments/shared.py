@@ -21,8 +21,7 @@ def bit_numbers(
     row = k if mn_major else line
     if mn_major and width == _PIECE:
         leading, stride = stride, leading
-    if mn_major or width == _PIECE:
-        along = along % width + along // width * leading
+    along = along % width + along // width * leading
     address = descriptor.start_address + along + row % _ROWS * width + row // _ROWS * stride
     numbers: NDArray[np.int64] = swizzled(address, width, descriptor.base_offset) * 8 + bit
     return numbers

@@ -90,7 +90,8 @@ class SmemDescriptor:
         word, format = self.encode(), _format(find_target(self.target))
         lines = [f"{word:#018x}: {format.title}", *format.explain(word)]
         if self.swizzle != "none" and not self.leading_is_address:
-            lines.append("A K-major operand with a swizzle does not use leading_byte_offset.")
+            unless = ", unless it is a sparse instruction's B" * (self.swizzle == "32B")
+            lines.append(f"A K-major operand with this swizzle ignores leading_byte_offset{unless}.")
         return "\n  ".join(lines)
 
 

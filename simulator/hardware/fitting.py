@@ -1,2 +1,149 @@
-def fit():
-    pass
+"""The arithmetic of a chip, inferred from its results."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import astuple, replace
+from pathlib import Path
+
+import numpy as np
+
+from tcsim.files.arrays import Arrays, read_npz
+from tcsim.hardware import recording as recordings
+from tcsim.hardware.batch import Batch
+from tcsim.hardware.campaign import Progress
+from tcsim.hardware.dots import Dots, dots_at
+from tcsim.hardware.placement import read_result
+from tcsim.hardware.recording import Recording
+from tcsim.hardware.search import block_sums
+from tcsim.isa.errors import FileError
+from tcsim.isa.formats import F16, F32, F64, S32
+from tcsim.isa.instructions import Mma
+from tcsim.isa.tables import family_forms
+from tcsim.isa.targets import Target
+from tcsim.numerics import batches
+from tcsim.numerics.arithmetic import Arithmetic, DoubleChain, IntegerSum
+from tcsim.numerics.arrays import Array, as_array
+from tcsim.numerics.chips import F64_ROUNDING, SCALAR_CHAINS, build_recipe
+from tcsim.numerics.kernels.plan import plan_for
+from tcsim.numerics.model import FittedRule, FittedTarget
+
+_MAX_RESULTS = 1 << 19  # for one rule; later batches are not read
+_PARAMETERS = "block_size", "fraction_bits", "floor", "rounding", "result_bits"
+
+Sample = tuple[Dots, Array]  # and their results
+
+
+def fit(
+    source: Recording | str | os.PathLike[str], *, progress: Progress | None = None
+) -> FittedTarget:
+    """From a recording, or from an .npz of dot products. `matmul` takes the result as its target."""
+    if not isinstance(source, Recording):
+        path = Path(source)
+        arrays = read_npz(path, "a tcsim recording")
+        if recordings.HEADER not in arrays and all(name in arrays for name in "abcd"):
+            return _fit_dot_products(arrays, path)
+        source = recordings.from_arrays(arrays, path)
+    kinds: dict[object, tuple[Mma, list[Batch]]] = {}
+    for batch in source.batches:
+        if isinstance(batch.form, Mma):
+            kinds.setdefault(batch.form.arithmetic_key, (batch.form, []))[1].append(batch)
+    rules: dict[Mma, FittedRule | None] = {}
+    for form, recorded in kinds.values():
+        rules[form] = _fit_rule(form, *_sample(recorded, source.card.target))
+        if progress:
+            progress(len(rules), len(kinds))
+    unfitted = tuple(form.text for form, rule in rules.items() if rule is None)
+    return FittedTarget(source.card.name, tuple(filter(None, rules.values())), unfitted)
+
+
+def _sample(recorded: list[Batch], target: Target) -> Sample:
+    parts, count = [], 0
+    for batch in recorded:
+        assert batch.result is not None
+        d = read_result(batch, batch.result, target)
+        index = np.unravel_index(np.arange(min(d.size, _MAX_RESULTS - count)), d.shape)
+        parts.append((*astuple(dots_at(batch, index, target)), d[index]))
+        count += len(index[0])
+        if count == _MAX_RESULTS:
+            break
+    *operands, d = map(np.concatenate, zip(*parts, strict=True))
+    return Dots(*operands), d
+
+
+def _fit_rule(form: Mma, dots: Dots, d: Array) -> FittedRule | None:
+    if form.d in (F32, F16) and (found := block_sums(form, dots, d)):
+        undecided = [name for name in _PARAMETERS if len({getattr(x, name) for _, x in found}) > 1]
+        if len({(type(whole), getattr(whole, "f16_c", None)) for whole, _ in found}) > 1:
+            undecided.insert(0, "scheme")
+        if _reproduces(form, found[0][0], dots, d):
+            return FittedRule(form, found[0][0], len(d), tuple(undecided))
+    fitting = [rule for rule in _other_rules(form) if _reproduces(form, rule, dots, d)]
+    if not fitting:
+        return None
+    return FittedRule(form, fitting[0], len(d), ("scheme",) * (len(fitting) > 1))
+
+
+def _other_rules(form: Mma) -> Iterator[Arithmetic]:
+    if form.d is F64:
+        yield DoubleChain(F64_ROUNDING[form.rounding])
+    elif form.d is S32:
+        for size in (form.stored_k, form.stored_k // 2)[: 1 + form.saturate]:
+            yield IntegerSum(size, form.saturate, form.bit_op == "xor")
+    elif form.quad_pairs:
+        yield SCALAR_CHAINS[form.d]
+
+
+def _reproduces(form: Mma, arithmetic: Arithmetic, dots: Dots, d: Array) -> bool:
+    """Every bit of every result, Inf and NaN included, on the kernels that `matmul` will use."""
+    recipe = replace(build_recipe(form, arithmetic), sparse=False)
+    operands = dots.a, dots.b, dots.c[:, None], None, dots.scale_a, dots.scale_b
+    inputs = [
+        batches.as_bytes(x[:, None] if x is not None and x.size else None, (len(d),))
+        for x in operands
+    ]
+    result = np.empty((len(d), 1, 1), d.dtype)
+    batches.run(plan_for(recipe), inputs, result, recipe.k, 0)
+    return np.array_equal(result[:, 0, 0], d)
+
+
+def _fit_dot_products(arrays: Arrays, path: Path) -> FittedTarget:
+    """The file does not name its types, so each that has the right width is tried."""
+    rules, unfitted = [], []
+    for names in (("a", "b", "c", "d"), ("a", "b", "c16", "d16")):
+        if not all(name in arrays for name in names):
+            continue
+        a, b, c, d = given = [as_array(arrays[name], name) for name in names]
+        shaped = a.ndim == 2 and a.size and a.shape == b.shape and c.shape == d.shape == a.shape[:1]
+        if not shaped or any(array.dtype.kind != "u" for array in given) or "sa" in arrays:
+            raise FileError(
+                f"{path}: unscaled dot products are unsigned bit patterns, a and b as [n, K] and "
+                f"{names[2]} and {names[3]} as [n]."
+            )
+        found = [_fit_padded(form, *given) for form in _forms_for(*given)]
+        rules += filter(None, found)
+        unfitted += [f"{names[3]} of {path.name}"] * (not any(found))
+    return FittedTarget(path.stem, tuple(rules), tuple(unfitted))
+
+
+def _forms_for(a: Array, b: Array, c: Array, d: Array) -> list[Mma]:
+    """For each float type, the shortest mma that holds the dot products."""
+    sizes = tuple(array.itemsize for array in (a, b, c, d))
+    forms = [
+        form
+        for form in family_forms("mma")
+        if isinstance(form, Mma)
+        and (form.a is form.b and form.c is form.d and form.d in (F32, F16))
+        and not (form.undefined or form.sparse or form.kind)
+        and tuple(form.format_of(name).itemsize for name in "ABCD") == sizes
+        and form.k >= a.shape[1]
+    ]
+    return list({form.a: form for form in sorted(forms, key=lambda form: form.k)[::-1]}.values())
+
+
+def _fit_padded(form: Mma, a: Array, b: Array, c: Array, d: Array) -> FittedRule | None:
+    k, no_scales = a.shape[1], np.zeros((len(d), 0), np.uint8)
+    a, b = (np.pad(bits, ((0, 0), (0, form.k - k))) for bits in (a, b))
+    rule = _fit_rule(form, Dots(a, b, c, no_scales, no_scales), d)
+    if rule and getattr(rule.arithmetic, "block_size", 0) >= k:  # a longer block would fit too
+        return replace(rule, undecided=tuple(dict.fromkeys(("block_size", *rule.undecided))))
+    return rule

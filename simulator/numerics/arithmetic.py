@@ -49,9 +49,10 @@ class RunSum:
 
 @dataclass(frozen=True)
 class ScalarChain:
-    """No tensor core: f32 FMAs from `start`, an f32 addition of C, one conversion."""
+    """No tensor core: chains of f32 FMAs from `start`, added to C in turn, and one conversion."""
 
     accumulator: Format
+    length: int  # products in one chain
     start: Literal["+0", "-0"]  # -0 leaves the first product as it is
 
 

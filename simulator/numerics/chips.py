@@ -54,13 +54,14 @@ _VOLTA = BlockSum(4, 23, None), f16_block(4, 23, -19)
 _HOPPER = BlockSum(16, 25, -133), f16_block(16, 25, -21)
 _WIDENED = WidenedFp8(_HOPPER[0]), WidenedFp8(_HOPPER[1])
 _NARROW = BlockSum(32, 25, None), f16_block(32, 25, None)
+SCALAR_CHAINS = {F32: ScalarChain(F32, 4, "+0"), F16: ScalarChain(F16, 2, "-0")}
 _FP4_RUNS = RunSum(16, BlockSum(4, 35, -139))
 
 # Block size, fraction bits and floor. The first row that fits is taken.
 ROWS = (
     Row((70,), _WARP, (F16,), *_VOLTA, _VECTORS),
     Row((75,), ("mma",), (F16,), *_VOLTA, _MMA_SIM, only="m8n8k4"),
-    Row((*_AMPERE, 90, 100, 120), ("mma",), (F16,), ScalarChain(F32, "+0"), ScalarChain(F16, "-0"),
+    Row((*_AMPERE, 90, 100, 120), ("mma",), (F16,), SCALAR_CHAINS[F32], SCALAR_CHAINS[F16],
         PTXAS_OUTPUT, only="m8n8k4"),
     Row((75,), _WARP, (F16,), BlockSum(8, 24, None), f16_block(8, 24, -20), _MMA_SIM),
     Row(_AMPERE, _WARP, _16_BIT, BlockSum(8, 24, -132), f16_block(8, 24, -20), _VECTORS),
@@ -84,7 +85,7 @@ ROWS = (
     Row((90, 100, 120), _ALL, (TF32,), BlockSum(8, 25, -133), None, _MMA_SIM),
 )  # fmt: skip
 
-_F64_ROUNDING: dict[str, Rounding] = {
+F64_ROUNDING: dict[str, Rounding] = {
     "rn": "nearest_even",
     "rz": "toward_zero",
     "rm": "down",
@@ -101,7 +102,7 @@ def recipe_for(form: Mma, target: Target) -> tuple[Recipe, Evidence]:
     if form.d is S32:
         arithmetic, evidence = _integer(form, sm)
     elif form.d is F64:
-        arithmetic = DoubleChain(_F64_ROUNDING[form.rounding])
+        arithmetic = DoubleChain(F64_ROUNDING[form.rounding])
         evidence = _MMA_SIM if form.rounding == "rn" else PTX_ISA
     else:
         arithmetic, evidence = _floating(form, sm)

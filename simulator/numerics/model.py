@@ -46,7 +46,7 @@ class FittedRule:
     form: Mma
     arithmetic: Arithmetic
     results: int  # recorded results, all of which it reproduces
-    open_questions: tuple[str, ...] = ()  # parameters that other values would fit as well
+    undecided: tuple[str, ...] = ()  # parameters that other values would fit as well
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,7 @@ class FittedTarget:
 
     card: str
     rules: tuple[FittedRule, ...]
+    unfitted: tuple[str, ...] = ()  # instructions that no known scheme reproduces
 
     def select(self, instruction: str | Instruction | None, request: Request) -> Mma:
         if not self.rules:
@@ -65,9 +66,7 @@ class FittedTarget:
     def model(self, form: Mma) -> Model:
         rule = next(rule for rule in self.rules if rule.form == form)
         evidence = Evidence("measured", f"fitted to {rule.results:,} results")
-        if rule.open_questions:
-            evidence = Evidence(
-                "assumed", f"the recording leaves {either(rule.open_questions)} open"
-            )
+        if rule.undecided:
+            evidence = Evidence("assumed", f"the recording leaves {either(rule.undecided)} open")
         subject = f"The fitted arithmetic of {form} on {self.card}"
         return Model(subject, build_recipe(form, rule.arithmetic), evidence)

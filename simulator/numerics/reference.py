@@ -93,10 +93,11 @@ def dot(
             both = block_sum(rule.half, [first, *(p for k, p in enumerate(products) if k % 4 >= 2)])
             total = ieee_add(both, total, rule.accumulator)
         case ScalarChain():
-            chain = Number(Fraction(0), None, float(rule.start))
-            for product in products:
-                chain = ieee_add(chain, product, F32)
-            total = ieee_add(chain, total, F32)
+            for start in range(0, len(products), rule.length):
+                chain = Number(Fraction(0), None, float(rule.start))
+                for product in products[start : start + rule.length]:
+                    chain = ieee_add(chain, product, F32)
+                total = ieee_add(chain, total, F32)
     return encode(rounded(total, recipe.d, "nearest_even"), recipe.d)
 
 

@@ -18,7 +18,7 @@ from tcsim.numerics.kernels.floats import exponent_of, round_to_nearest
 from tcsim.numerics.kernels.terms import Terms
 from tcsim.numerics.kernels.vectors import DOUBLE, FLOAT, I32, LANES, Value, Variable, loop
 
-_SCALAR_CHAIN_LENGTH = 4
+_SCALAR_STEP = 4
 _INTEGER_UNROLL = 16
 
 
@@ -33,7 +33,7 @@ def step_length(rule: Arithmetic) -> int:
             return rule.run * rule.block.block_size
         case IntegerSum():
             return rule.block_size if rule.saturate else _INTEGER_UNROLL
-    return _SCALAR_CHAIN_LENGTH
+    return _SCALAR_STEP
 
 
 def advance(
@@ -96,10 +96,12 @@ def _step(
             # f32 has over twice f16's bits, so rounding to f32 first changes nothing.
             return round_to_nearest(both + c, rule.accumulator)
         case ScalarChain():
-            chain = c.like(float(rule.start))
-            for k in ks:
-                chain = chain + terms.product(k, ws.VALUE)
-            return round_to_nearest(chain + c, rule.accumulator)
+            for start in ks[:: rule.length]:
+                chain = c.like(float(rule.start))
+                for k in ks[start : start + rule.length]:
+                    chain = chain + terms.product(k, ws.VALUE)
+                c = chain + c
+            return round_to_nearest(c, rule.accumulator)
         case DoubleChain():
             for k in ks:
                 c = _double_fma(*terms.factors(k, type=DOUBLE), c, tame)
