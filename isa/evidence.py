@@ -1,7 +1,7 @@
 """What a claim about the hardware rests on."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 from tcsim.isa.errors import UnverifiedWarning, warn
 
@@ -15,6 +15,10 @@ class Evidence:
 
     level: Level
     source: str
+
+    @property
+    def weakness(self) -> int:
+        return get_args(Level).index(self.level)
 
     def warn_if_assumed(self, subject: str) -> None:
         if self.level == "assumed":

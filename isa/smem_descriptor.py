@@ -15,6 +15,7 @@ _ADDRESSES = (
     Field("stride_byte_offset", 32, 14, step=16, unit="bytes"),
 )
 _BASE_OFFSET = Field("base_offset", 49, 3)
+_LEADING_IS_ADDRESS = Field("leading_is_address", 52, 1, choices={0: False, 1: True})
 _VERSION = Field("version", 46, 3, choices={1: "tcgen05"})
 
 WGMMA = BitFields(  # PTX ISA, wgmma "Matrix Descriptor Format"
@@ -31,7 +32,7 @@ TCGEN05 = BitFields(  # PTX ISA, tcgen05 "Shared memory descriptor"
         *_ADDRESSES,
         _VERSION,
         _BASE_OFFSET,
-        Field("leading_is_address", 52, 1, choices={0: False, 1: True}),
+        _LEADING_IS_ADDRESS,
         Field("swizzle", 61, 3, choices={0: "none", 1: "128B_32B", 2: "128B", 4: "64B", 6: "32B"}),
     ),
 )
@@ -39,6 +40,13 @@ _FORMATS = {90: WGMMA, 100: TCGEN05, 103: TCGEN05}
 
 # Bytes in a row of the swizzle pattern. "128B_32B" moves 32-byte atoms, the others 16-byte ones.
 SWIZZLE_BYTES = {"none": 16, "32B": 32, "64B": 64, "128B": 128, "128B_32B": 128}
+
+
+def likely_target(word: int) -> str:
+    """The first target that could take the descriptor."""
+    if _VERSION.raw(word) != 1:
+        return "sm_90a"
+    return "sm_103a" if word & _LEADING_IS_ADDRESS.mask else "sm_100a"
 
 
 def _format(target: Target) -> BitFields:

@@ -19,7 +19,7 @@ from tcsim.isa.errors import (
 )
 
 if TYPE_CHECKING:
-    from tcsim import fragments, isa, sparse, wmma
+    from tcsim import fragments, hardware, isa, sparse, wmma
     from tcsim.machine.findings import Finding, FindingError, FindingWarning
     from tcsim.machine.machine import Machine
     from tcsim.machine.packing import pack, unpack
@@ -43,6 +43,7 @@ __all__ = [
     "UnverifiedWarning",
     "convert",
     "fragments",
+    "hardware",
     "isa",
     "matmul",
     "pack",

@@ -63,7 +63,7 @@ def check(
 
 
 def record(
-    *, only: str | Sequence[str] = (), cases: int = 11, seed: int = 0, workers: int | None = None,
+    *, only: str | Sequence[str] = (), cases: int = 15, seed: int = 0, workers: int | None = None,
     device: int | OpenDevice = 0, progress: Progress | None = None,
 ) -> Recording:  # fmt: skip
     """Run that many cases of each instruction on a GPU, which tcsim need not know, and keep them.

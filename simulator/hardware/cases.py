@@ -22,6 +22,7 @@ from tcsim.numerics.arrays import Array
 _RESULTS_PER_BATCH = 1 << 18
 _NEAR, _FAR = 1 << 12, 40 << 10  # bytes that an irregular stride spans; four far ones still fit
 _FAR_SHARE = 1 / 16
+_SHARES = {"floor": 4, "cancel": 2}  # in a sample; a fit learns most from these
 
 
 def generator_names(form: Probed) -> list[str]:
@@ -43,7 +44,8 @@ def covering(form: Probed, target: Target, seed: int, results: int) -> Iterator[
 
 def sampling(form: Probed, target: Target, seed: int, cases: int) -> Iterator[Batch]:
     """That many cases, dealt out over the generators and the variants."""
-    rng, names, every = _rng(form, seed), generator_names(form), variants(form)
+    rng, every = _rng(form, seed), variants(form)
+    names = [name for name in generator_names(form) for _ in range(_SHARES.get(name, 1))]
     generators = np.resize(rng.permutation(names), cases).tolist()
     numbers = np.sort(np.resize(rng.permutation(len(every)), cases))
     for number in np.unique(numbers):

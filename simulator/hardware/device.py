@@ -64,8 +64,8 @@ class CudaDevice:
         try:
             self._call("cuInit", 0)
         except (RuntimeError, OSError, GpuError) as error:
-            cause = str(error).partition("\n")[0][:120]
-            raise GpuError(f"Found no NVIDIA GPU or no driver ({cause}). {_WITHOUT_GPU}") from None
+            cause = error if isinstance(error, GpuError) else "its library cannot be loaded"
+            raise GpuError(f"Found no NVIDIA GPU or driver: {cause}. {_WITHOUT_GPU}") from error
         count = self._call("cuDeviceGetCount")
         if not 0 <= ordinal < count:
             raise GpuError(f"There is no GPU {ordinal}; the driver has {count}. {_WITHOUT_GPU}")

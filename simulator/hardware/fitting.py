@@ -87,7 +87,9 @@ def _other_rules(form: Mma) -> Iterator[Arithmetic]:
     if form.d is F64:
         yield DoubleChain(F64_ROUNDING[form.rounding])
     elif form.d is S32:
-        for size in (form.stored_k, form.stored_k // 2)[: 1 + form.saturate]:
+        # A clamp half way shows only if the sum can then turn back.
+        may_show = form.saturate and (form.a.signed or form.b.signed)
+        for size in (form.stored_k, form.stored_k // 2)[: 1 + may_show]:
             yield IntegerSum(size, form.saturate, form.bit_op == "xor")
     elif form.quad_pairs:
         yield SCALAR_CHAINS[form.d]

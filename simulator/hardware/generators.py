@@ -73,13 +73,15 @@ def wide(draw: Draw) -> Matrices:
 def cancel(draw: Draw) -> Matrices:
     """The second half of K undoes the first but for a few terms, or C undoes the whole sum."""
     rng, form = draw.rng, draw.form
-    matrices = draw.floats((-8, 3), (-3, 3), (-24, 0))
+    undone = chance(rng, (draw.count, draw.m, form.stored_k // 2), draw.per_row(0, 0.7, 0.85, 1))
+    level = np.where(np.tile(undone, 2), draw.per_row(0, 5, 10), draw.per_row(0, -6))
+    reach = draw.per_column(3, 7)
+    matrices = draw.floats((level - 5, level + 2), (-reach, reach), (-24, 0))
     a, b, c = matrices.values()
     halves = [np.split(a, 2, axis=2), np.split(b, 2, axis=1), np.split(draw.nibbles, 2, axis=2)]
     (a_first, a_second), (b_first, b_second), (picks_first, picks_second) = halves
     b_second[...], picks_second[...] = b_first, picks_first
-    undone = chance(rng, a_first.shape, draw.per_row(0, 0.8, 1))
-    nudge = chance(rng, a_first.shape, 0.1) & (a_first & 1 << form.a.ignored_bits > 0)
+    nudge = chance(rng, a_first.shape, 0.05) & (a_first & 1 << form.a.ignored_bits > 0)
     flips = a.dtype.type(form.a.sign_mask) | nudge.astype(a.dtype) << form.a.ignored_bits
     a_second[...] = np.where(undone, a_first ^ flips, a_second)
 
@@ -89,7 +91,8 @@ def cancel(draw: Draw) -> Matrices:
         np.put_along_axis(left, from_nibbles(draw.nibbles, form), stored, axis=2)
     # einsum, unlike BLAS, adds in the same order on every machine.
     total = np.einsum("pik,pkj->pij", left, values.numbers(b, form.b))
-    opposite = bits_of((-total).astype(DTYPES[form.c]))
+    with np.errstate(over="ignore"):
+        opposite = bits_of((-total).astype(DTYPES[form.c]))
     return matrices | {"c": np.where(chance(rng, c.shape, 0.5), opposite, c)}
 
 
@@ -119,15 +122,20 @@ def floor(draw: Draw) -> Matrices:
     roles = draw.rng.permuted(np.tile(np.arange(form.k // group), (draw.count, 1)), axis=1)
     b_role = np.repeat(roles, group, axis=1)[:, :, None]
     a_role = b_role[:, :: form.k // form.stored_k].transpose(0, 2, 1)
-    # The ranges are those of the products' exponents; A and B supply half each.
+    # Known chips cut about 9 bits below f32's least value, and about 20 below f16's.
+    aim = least - (20 if form.d is F16 else 9)
     spans = []
     for role, choose in ((a_role, draw.per_row), (b_role, draw.per_column)):
-        main_top = choose(least, least + 2, form.d.min_exponent - 2)
-        tiny_top = choose(least - 20, least - 8, least - 2)
-        low = np.where(role, np.maximum(tiny_top - 10, least - 24), least - 2)
-        spans.append((low // 2, np.where(role, tiny_top, main_top) // 2))
-    matrices = draw.floats(spans[0], spans[1], (least, least + 2), digits=(2, 0, 64))
-    return draw.thin(matrices, a=0.85 * (a_role < 2), c=0.1)
+        # These are exponents of products; A and B supply half each.
+        reach = choose(4, 4, 4, 20)
+        low, high = (
+            np.where(role, aim - reach, least),
+            np.where(role, aim + reach, least + reach // 2),
+        )
+        spans.append(((low - (role is b_role) * (role == 0)) // 2, high // 2))
+    matrices = draw.floats(spans[0], spans[1], (least, least + 2), digits=(1, 0, 64))
+    first_of_group = np.arange(form.stored_k) % max(group // 2, 1) == 0
+    return draw.thin(matrices, a=(a_role < 2) & first_of_group, c=0.05)
 
 
 def overflow(draw: Draw) -> Matrices:

@@ -94,7 +94,7 @@ def _schemes(form: Mma, a: Array, b: Array, scales: Array) -> Iterator[_Scheme]:
 
 def _rules(form: Mma, accumulator: Format, scheme: _Scheme, d: Array) -> Iterator[BlockSum]:
     full = accumulator.fraction_bits
-    ever_set = int(np.bitwise_or.reduce(d[np.isfinite(numbers(d, form.d))], initial=1 << full))
+    ever_set = int(np.bitwise_or.reduce(d[np.isfinite(numbers(d, form.d))])) | 1 << full
     used = full + 1 - (ever_set & -ever_set).bit_length() if form.d is accumulator else full
     # A floor that no product can be cut by is the same as none.
     scaled = 2 * form.scale.min_exponent if form.scale else 0

@@ -23,6 +23,14 @@ class BlockSum:
     result_bits: int = 23  # fraction bits that the result keeps
     f16_c: bool = False  # the first block takes C as the f16 it was given, subnormals and all
 
+    def __str__(self) -> str:
+        floor = "no floor" if self.floor is None else f"floor {self.floor}"
+        bits = f" to {self.result_bits} bits" * (self.result_bits < self.accumulator.fraction_bits)
+        return (
+            f"blocks of {self.block_size}, {self.fraction_bits} fraction bits, {floor}, "
+            f"rounded {self.rounding}{bits}{', C as f16' * self.f16_c}"
+        )
+
 
 @dataclass(frozen=True)
 class WidenedFp8:
@@ -33,6 +41,9 @@ class WidenedFp8:
     @property
     def accumulator(self) -> Format:
         return self.half.accumulator
+
+    def __str__(self) -> str:
+        return f"as f16 in two {self.half}; then C is added"
 
 
 @dataclass(frozen=True)
@@ -46,6 +57,9 @@ class RunSum:
     def accumulator(self) -> Format:
         return self.block.accumulator
 
+    def __str__(self) -> str:
+        return f"exact runs of {self.run}, in {self.block}"
+
 
 @dataclass(frozen=True)
 class ScalarChain:
@@ -55,6 +69,9 @@ class ScalarChain:
     length: int  # products in one chain
     start: Literal["+0", "-0"]  # -0 leaves the first product as it is
 
+    def __str__(self) -> str:
+        return f"chains of {self.length} f32 FMAs, added to C in turn"
+
 
 @dataclass(frozen=True)
 class DoubleChain:
@@ -62,6 +79,9 @@ class DoubleChain:
 
     rounding: Rounding = "nearest_even"
     accumulator: Format = F64
+
+    def __str__(self) -> str:
+        return f"a chain of f64 FMAs from C, rounded {self.rounding}"
 
 
 @dataclass(frozen=True)
@@ -72,6 +92,9 @@ class IntegerSum:
     saturate: bool = False
     xor: bool = False  # single bits, of which those that differ count
     accumulator: Format = S32
+
+    def __str__(self) -> str:
+        return f"exact sums of {self.block_size}, {'clamped' if self.saturate else 'wrapped'}"
 
 
 Arithmetic = BlockSum | WidenedFp8 | RunSum | ScalarChain | DoubleChain | IntegerSum

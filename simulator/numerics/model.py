@@ -48,6 +48,17 @@ class FittedRule:
     results: int  # recorded results, all of which it reproduces
     undecided: tuple[str, ...] = ()  # parameters that other values would fit as well
 
+    @property
+    def parameters(self) -> dict[str, object]:
+        """Such as block_size, fraction_bits, floor and rounding."""
+        found = dict(vars(self.arithmetic))
+        inner = found.pop("half", None) or found.pop("block", None)
+        return (
+            found
+            | (vars(inner) if inner else {})
+            | {"accumulator": self.arithmetic.accumulator.name}
+        )
+
 
 @dataclass(frozen=True)
 class FittedTarget:

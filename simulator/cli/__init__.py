@@ -1,0 +1,49 @@
+"""The command line. Each command is a library call and a printer, and imports only what it needs."""
+
+import json
+import sys
+import warnings
+
+import typer
+
+from tcsim.cli import decode, demo, hardware, layout, listing, matmul, output
+from tcsim.isa.errors import Error
+
+app = typer.Typer(
+    help="A bit-accurate simulator of tensor-core MMA instructions.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(demo.demo)
+# A negative decimal is a descriptor, not an option.
+app.command(context_settings={"ignore_unknown_options": True})(decode.decode)
+app.command()(layout.layout)
+app.command()(matmul.matmul)
+app.command("list")(listing.list_forms)
+app.add_typer(hardware.app, name="hw")
+
+
+@app.callback(invoke_without_command=True)
+def _options(version: bool = typer.Option(False, "--version", help="Print the version.")) -> None:
+    if version:
+        print(sys.modules["tcsim"].__version__)
+        raise typer.Exit
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Exits with 0 if all is well, 1 for a mismatch, and 2 for bad input."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    output.warned.clear()
+    with warnings.catch_warnings(action="always", category=UserWarning):
+        warnings.showwarning = output.show_warning
+        try:
+            app(arguments, prog_name="tcsim")
+        except (Error, MemoryError) as error:
+            message = str(error) or "There is not enough memory."
+            print(f"error: {message}", file=sys.stderr)
+            if "--json" in arguments:
+                print(json.dumps({"error": type(error).__name__, "message": message}))
+            sys.exit(output.BAD_INPUT)

@@ -1,0 +1,51 @@
+"""What the commands share in printing. Text is printed as it is, never as markup."""
+
+import json
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Annotated, Any
+
+import typer
+
+MISMATCH, BAD_INPUT = 1, 2
+
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+TARGET_HELP = "A target such as sm_90a, or a card such as h100."
+
+warned: list[str] = []
+
+
+def show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    if str(message) not in warned:
+        warned.append(str(message))
+        print(f"warning: {message}", file=sys.stderr)
+
+
+def finish(as_json: bool, data: dict[str, Any], lines: Sequence[str], ok: bool = True) -> None:
+    print(json.dumps(data | {"warnings": warned}) if as_json else "\n".join(lines))
+    if not ok:
+        raise typer.Exit(MISMATCH)
+
+
+def table(rows: Sequence[Sequence[object]]) -> list[str]:
+    """Columns of integers are aligned to the right."""
+    columns = []
+    for cells in zip(*rows, strict=True):
+        texts = [f"{cell:,}" if isinstance(cell, int) else str(cell) for cell in cells]
+        align = str.rjust if isinstance(cells[-1], int) else str.ljust
+        width = max(map(len, texts))
+        columns.append([align(text, width) for text in texts])
+    return ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
+
+
+@contextmanager
+def progress_bar(title: str) -> Iterator[Callable[[float, float], None]]:
+    """Yields a function of the work done and the total. It draws only on a terminal."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task(title, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)

@@ -1,0 +1,112 @@
+"""Which instructions each chip has, and what tcsim's model of them rests on."""
+
+from collections.abc import Iterable, Sequence
+from itertools import product
+
+from tcsim.fragments.lookup import layout_evidence, operands_of
+from tcsim.isa.evidence import PTX_ISA, Evidence
+from tcsim.isa.instructions import Instruction, MatrixMove, Mma, Tcgen05Mma, WmmaAccess
+from tcsim.isa.parser import describe_targets
+from tcsim.isa.tables import tcgen05
+from tcsim.isa.targets import CHIPS, TARGETS, Target
+from tcsim.numerics.chips import recipe_for
+
+Row = tuple[str, ...]
+
+LEGEND = (
+    "Each cell is the evidence for layout/arithmetic: M measured, P published, D documented, "
+    "A assumed."
+)
+
+
+def usual_target(form: Instruction) -> Target:
+    """Hopper if it has the instruction, else the first chip that does."""
+    return next(chip for chip in (TARGETS["sm_90a"], *CHIPS) if chip in form.targets)
+
+
+def facts(form: Instruction, target: Target) -> dict[str, tuple[str, Evidence]]:
+    """For its layout and its arithmetic: the rule in a few words, and the evidence."""
+    found = {"layout": ("", layout_evidence(form, target))} if operands_of(form) else {}
+    if isinstance(form, Mma):
+        recipe, evidence = recipe_for(form, target)
+        found["arithmetic"] = str(recipe.arithmetic), evidence
+    elif isinstance(form, Tcgen05Mma):
+        every = [recipe_for(x, target)[1] for x in tcgen05.products() if form.computes(x)]
+        found["arithmetic"] = "", max(every, key=lambda evidence: evidence.weakness)
+    return found or {"behaviour": ("", PTX_ISA)}
+
+
+def each_form(forms: Iterable[Instruction], chips: Sequence[Target]) -> list[Row]:
+    return [("instruction", *_headings(chips)), *((x.text, *_cells(x, chips)) for x in forms)]
+
+
+def summary(forms: Iterable[Instruction], chips: Sequence[Target]) -> list[Row]:
+    """A row stands for every combination of what its cells list."""
+    rows = [(*((word,) for word in _words(form)), _cells(form, chips)) for form in forms]
+    for column in (4, 1, 3, 2):  # rows that differ only there become one
+        merged: dict[object, list[str]] = {}
+        for row in rows:
+            merged.setdefault((row[:column], row[column + 1 :]), []).extend(row[column])
+        rows = [
+            (*before, tuple(dict.fromkeys(words)), *after)  # type: ignore[misc,has-type]
+            for (before, after), words in merged.items()  # type: ignore[misc]
+        ]
+    return [
+        ("instruction", "shapes", "types", "D, C", "options", *_headings(chips)),
+        *(
+            (name, _shapes(shapes), _pairs(types), " ".join(sums), _options(options), *cells)
+            for (name,), shapes, types, sums, options, cells in rows
+        ),
+    ]
+
+
+def _headings(chips: Sequence[Target]) -> Row:
+    return *(str(chip.sm) for chip in chips), "targets"
+
+
+def _cells(form: Instruction, chips: Sequence[Target]) -> Row:
+    def letters(chip: Target) -> str:
+        return "/".join(evidence.level[0].upper() for _, evidence in facts(form, chip).values())
+
+    return *(letters(x) if x in form.targets else "" for x in chips), describe_targets(form.targets)
+
+
+def _words(form: Instruction) -> Row:
+    """Opcode, shape, types, accumulators, options."""
+    words = form.text.split(".")
+    if isinstance(form, Mma):
+        opcode = form.text.partition(".sync")[0].partition(f".{form.bit_op or '.'}")[0]
+        scale = f" {form.scales_per_row}X {form.scale}" if form.scale else ""
+        options = [
+            "satfinite" * form.saturate,
+            form.bit_op,
+            form.rounding * (form.rounding != "rn"),
+        ]
+        return (
+            opcode + f" {form.kind}{scale}" * bool(form.kind), f"m{form.m}n{form.n}k{form.k}",
+            f"{form.a} {form.b}", str(form.d) + f",{form.c}" * (form.c is not form.d),
+            "".join(options),
+        )  # fmt: skip
+    if isinstance(form, WmmaAccess):
+        return "wmma.load, store", f"m{form.m}n{form.n}k{form.k}", form.format.name, "", ""
+    if isinstance(form, MatrixMove):
+        types = ".".join(word for word in words if word[0] == "b")
+        return form.family, words[3], types, "", "trans" * form.transposed
+    return form.text.partition(".sync.")[0], "", "", "", ""
+
+
+def _shapes(shapes: Sequence[str]) -> str:
+    return f"{shapes[0]} to {shapes[-1]}" if len(shapes) > 6 else " ".join(shapes)
+
+
+def _pairs(pairs: Sequence[str]) -> str:
+    split = [tuple(pair.split()) for pair in pairs]
+    firsts = list(dict.fromkeys(pair[0] for pair in split if pair))
+    if len(firsts) > 1 and set(split) == set(product(firsts, firsts)):
+        return f"any two of {' '.join(firsts)}"
+    return " ".join("*".join(dict.fromkeys(pair)) for pair in split)
+
+
+def _options(options: Sequence[str]) -> str:
+    named = " ".join(filter(None, options))
+    return f"[{named}]" if named and "" in options else named
