@@ -5,6 +5,8 @@ import sys
 import warnings
 from collections.abc import Iterable
 
+_NOT_USERS = "tcsim", "functools", "contextlib"  # the decorators' frames lie between tcsim's own
+
 
 class Error(Exception):
     """Base of all tcsim errors."""
@@ -57,7 +59,7 @@ def either(choices: Iterable[object]) -> str:
 def user_frame() -> tuple[int, str, int]:
     """Depth above the caller, file and line of the nearest code that is not tcsim's."""
     frame, depth = sys._getframe(1), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "tcsim":
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _NOT_USERS:
         frame, depth = frame.f_back, depth + 1
     return depth, frame.f_code.co_filename, frame.f_lineno
 

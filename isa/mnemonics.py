@@ -1,6 +1,7 @@
 """A mnemonic as named fields, so that the order of its qualifiers matters only where PTX says."""
 
 import re
+from difflib import SequenceMatcher
 
 from tcsim.isa.errors import IllegalInstruction, either, suggestion
 from tcsim.isa.formats import FORMATS
@@ -66,8 +67,12 @@ def opcode_of(mnemonic: str) -> str:
         if f"{mnemonic}.".startswith(f"{opcode}."):
             return opcode
     words = mnemonic.split(".")
-    starts = (".".join(words[:count]) for count in (3, 2, 1))
-    hint = next(filter(None, (suggestion(start, OPCODES) for start in starts)), "")
+
+    def likeness(opcode: str) -> float:
+        return SequenceMatcher(None, ".".join(words[: opcode.count(".") + 1])[:80], opcode).ratio()
+
+    nearest = max(OPCODES, key=likeness)
+    hint = f" Did you mean {nearest}?" if likeness(nearest) > 0.55 else ""
     raise IllegalInstruction(
         f"{mnemonic[:80]!r} does not start with an opcode that tcsim knows.{hint} "
         f"It knows {either(OPCODES)}."

@@ -99,7 +99,9 @@ class SmemDescriptor:
         lines = [f"{word:#018x}: {format.title}", *format.explain(word)]
         if self.swizzle != "none" and not self.leading_is_address:
             unless = ", unless it is a sparse instruction's B" * (self.swizzle == "32B")
-            lines.append(f"A K-major operand with this swizzle ignores leading_byte_offset{unless}.")
+            lines.append(
+                f"A K-major operand with this swizzle ignores leading_byte_offset{unless}."
+            )
         return "\n  ".join(lines)
 
 

@@ -3,6 +3,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tcsim.cli import main
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -17,11 +19,27 @@ def pytest_addoption(parser):
     parser.addoption(
         "--data", type=Path, help="a folder with the full h100/ and public-vectors/ data sets"
     )
+    parser.addoption(
+        "--full-sweep", action="store_true", help="try every mnemonic on every target with ptxas"
+    )
 
 
 @pytest.fixture(scope="session")
 def data(request):
     folder = request.config.getoption("--data")
     if folder is None:
-        pytest.skip("needs --data FOLDER")
+        pytest.skip("needs --data=FOLDER")
     return folder
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """Runs the command line in an empty folder, and gives its status, output and messages."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as stop:
+            main(list(map(str, arguments)))
+        return stop.value.code, *capsys.readouterr()
+
+    return run

@@ -3,6 +3,7 @@
 import re
 import subprocess
 import tempfile
+from functools import cache
 from importlib.metadata import files
 from pathlib import Path
 
@@ -19,6 +20,7 @@ PROLOGUE = """.version {version}
 KEEP_RESULT = "st.volatile.global.b32 [x39], r0; st.volatile.global.b64 [x39], x0;"
 
 
+@cache
 def executable(target):
     package = "nvidia-cuda-nvcc-cu12" if target == "sm_70" else "nvidia-cuda-nvcc"
     return next(path.locate() for path in files(package) if path.name == "ptxas")
@@ -42,7 +44,7 @@ def accepted(mnemonics, target):
 
 
 def survivors(texts, target):
-    prologue = PROLOGUE.format(version="8.8" if target == "sm_70" else "9.0", target=target)
+    prologue = PROLOGUE.format(version="8.8" if target == "sm_70" else "9.1", target=target)
     while texts:
         body = "".join(f"{text} {operands(text)}; {KEEP_RESULT}\n" for text in texts)
         errors = assemble(f"{prologue}{body}ret;\n}}\n", target)

@@ -1,0 +1,125 @@
+"""The compiled kernels against the exact-rational reference, for every rule of every chip."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import tcsim
+from support.bits import bits, typed
+from tcsim.hardware.generators import Draw, generate, generators_for
+from tcsim.isa.targets import CHIPS
+from tcsim.numerics import reference
+from tcsim.numerics.chips import recipe_for
+from tcsim.numerics.positions import from_nibbles
+from tcsim.numerics.selection import FAMILIES, products
+
+pytestmark = pytest.mark.filterwarnings("ignore::tcsim.UnverifiedWarning")
+
+
+def distinct_rules():
+    """Decoding is apart from adding, so each input type is needed with one partner only."""
+    found = {}
+    for chip in CHIPS:
+        for form in (form for family in FAMILIES for form in products(family, chip)):
+            recipe = recipe_for(form, chip)[0]
+            if form.a is form.b or (form.a.name, form.b.name) in {("e2m1", "e5m2"), ("u8", "s8")}:
+                found.setdefault(recipe, (form, chip))
+    return list(found.values())
+
+
+def through_matmul(form, chip, operands):
+    named = form.family if form.family == "tcgen05" else form
+    tf32 = "truncate" if form.a.name == "tf32" else None
+    return tcsim.matmul(
+        **operands, target=chip, instruction=named, saturate=form.saturate, tf32=tf32
+    )
+
+
+def through_reference(form, chip, raw, row, column):
+    recipe, total = recipe_for(form, chip)[0], int(raw["c"][row, column])
+    a, b = raw["a"][row], raw["b"][:, column]
+    b = b[raw["metadata"][row]] if form.sparse else b
+    for step, start in enumerate(range(0, len(a), recipe.k)):
+        left, right = (
+            [*x[start:][: recipe.k].tolist(), *[0] * recipe.k][: recipe.k] for x in (a, b)
+        )
+        blocks = slice(step * form.scales_per_row, (step + 1) * form.scales_per_row)
+        scales = ()
+        if form.scale:
+            scales = raw["block_scale_a"][row, blocks], raw["block_scale_b"][blocks, column]
+        total = reference.dot(recipe, left, right, total, *(x.tolist() for x in scales))
+    return total
+
+
+def draw_operands(rng, form, m, n, names, missing):
+    """One generator for each step through K, of which the last lacks some elements."""
+    steps = [generate(Draw(rng, form, 1, m, n), name) for name in names]
+    raw = {"c": steps[0]["c"][0]}
+    for name in steps[0].keys() - {"c"}:
+        raw[name] = np.concatenate([step[name][0] for step in steps], axis=int(name[-1] != "b"))
+    if form.sparse:
+        parts = np.split(raw["metadata"], len(steps), axis=1)
+        raw["metadata"] = np.hstack(
+            [from_nibbles(x, form) + i * form.k for i, x in enumerate(parts)]
+        )
+    unit = form.k if form.scale else form.group_size if form.sparse else 1
+    k = len(names) * form.k - missing % form.k // unit * unit
+    raw["b"] = raw["b"][:k]
+    for name in raw.keys() & {"a", "metadata"}:
+        raw[name] = raw[name][:, : k * form.stored_k // form.k]
+    return raw
+
+
+def assert_agreement(form, chip, raw, places):
+    formats = {"a": form.a, "b": form.b, "c": form.c}
+    operands = {
+        name: values if name == "metadata" else typed(values, formats.get(name, form.scale))
+        for name, values in raw.items()
+    }
+    d = bits(through_matmul(form, chip, operands))
+    assert {at: hex(d[at]) for at in places} == {
+        at: hex(through_reference(form, chip, raw, *at)) for at in places
+    }
+
+
+@pytest.mark.parametrize(("form", "chip"), distinct_rules(), ids=str)
+def test_rule(form, chip):
+    names = list(generators_for(form))
+    rng = np.random.default_rng(0)
+    for name in names:
+        raw = draw_operands(rng, form, 4, 3, [name], 0)
+        assert_agreement(form, chip, raw, list(np.ndindex(4, 3)))
+
+    @settings(max_examples=8)
+    @given(
+        seed=st.integers(0, 2**32),
+        m=st.integers(1, 9),
+        n=st.integers(1, 70),
+        mix=st.lists(st.sampled_from(names), min_size=1, max_size=3 if form.c is form.d else 1),
+        missing=st.integers(0, 255),
+    )
+    def ragged(seed, m, n, mix, missing):
+        rng = np.random.default_rng(seed)
+        raw = draw_operands(rng, form, m, n, mix, missing)
+        assert_agreement(
+            form, chip, raw, [(m - 1, n - 1), *map(tuple, rng.integers((m, n), size=(4, 2)))]
+        )
+
+    ragged()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32",
+        "mma.sp.sync.aligned.m16n8k32.row.col.f16.f16.f16.f16",
+        "mma.sync.aligned.m16n8k16.row.col.f64.f64.f64.f64.rm",
+        "mma.sync.aligned.m16n8k64.row.col.kind::mxf4.block_scale.f32.e2m1.e2m1.f32.ue8m0",
+    ],
+)
+def test_across_tiles_and_slabs(text):
+    form, chip = tcsim.isa.parse(text), CHIPS[-1]
+    mix = ["near"] * (600 // form.k) + ["wide", "cancel"]
+    raw = draw_operands(np.random.default_rng(1), form, 131, 259, mix, 5)
+    assert_agreement(form, chip, raw, [(0, 0), (127, 255), (128, 256), (130, 258), (129, 31)])
