@@ -24,10 +24,10 @@ from tcsim.isa.instructions import Mma
 _WARP_ROWS = 16
 
 # m8n8k4 with f16. Lane bits 2 and 3 choose one of four separate products.
-_QUAD_PAIR_LANES = down(1, 4) + (COPY, COPY, (4, 0))
+_QUAD_PAIR_LANES = (*down(1, 4), COPY, COPY, (4, 0))
 _QUAD_PAIR_A = {
     "row": (_QUAD_PAIR_LANES, across(1, 4)),
-    "col": (across(1, 4) + (COPY, COPY, (4, 0)), down(1, 4)),
+    "col": ((*across(1, 4), COPY, COPY, (4, 0)), down(1, 4)),
 }
 _QUAD_PAIR_C = {
     16: (_QUAD_PAIR_LANES, across(1, 8)),

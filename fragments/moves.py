@@ -1,6 +1,6 @@
 """The registers of ldmatrix, stmatrix and movmatrix.
 
-The matrices are stacked as they lie in memory: row r is the 16 bytes at the address that lane r gives.
+The matrices are stacked as they lie in memory: row r is the 16 bytes at lane r's address.
 """
 
 from tcsim.fragments.steps import Steps, across, down, from_steps, quads, transposed

@@ -1,4 +1,4 @@
-"""The storage that holds operands. Each kind numbers its bits, so a layout is a table of numbers."""
+"""The storage that holds operands. Each kind numbers its bits, so a layout is a table."""
 
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple

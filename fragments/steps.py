@@ -1,8 +1,8 @@
 """Register layouts, written as the (row, column) step that each index bit makes.
 
-In A of m16n8k16 with f16, lane bits 0 and 1 step along the row by 2 and 4, and bits 2 to 4 step down
-by 1, 2 and 4. A thread's eight elements step by (0, 1), (8, 0) and (0, 8). So element 3 of lane 5 is
-at (0, 2) + (1, 0) + (0, 1) + (8, 0) = (9, 3). A step of (0, 0) makes a second copy.
+In A of m16n8k16 with f16, lane bits 0 and 1 step along the row by 2 and 4, and bits 2 to 4 step
+down by 1, 2 and 4. A thread's eight elements step by (0, 1), (8, 0) and (0, 8). So element 3 of
+lane 5 is at (0, 2) + (1, 0) + (0, 1) + (8, 0) = (9, 3). A step of (0, 0) makes a second copy.
 """
 
 from collections.abc import Sequence

@@ -56,7 +56,7 @@ class Layout:
         return [(row, column) for row, column in np.argwhere(found).tolist()]
 
     def element(self, location: Location) -> tuple[int, int]:
-        """The (row, column) of the element that has a bit there; the first, if there are several."""
+        """The (row, column) of the element that has a bit there; the first, of several."""
         if found := self.elements(location):
             return found[0]
         raise InvalidOperand(f"{location} holds no element of this operand.")

@@ -118,7 +118,7 @@ def _listed(field: str, values: list[str | None]) -> str:
 
 
 def _distance(given: Fields, known: Fields) -> float:
-    """Mostly the count of fields that differ. Ties keep the input types, then go to nearer sizes."""
+    """Mostly the count of fields that differ. Ties keep the input types, then the nearer size."""
     total = 0.0
     for field in given.keys() | known.keys():
         mine, theirs = given.get(field), known.get(field)

@@ -44,12 +44,12 @@ def summary(forms: Iterable[Instruction], chips: Sequence[Target]) -> list[Row]:
     """A row stands for every combination of what its cells list."""
     rows = [(*((word,) for word in _words(form)), _cells(form, chips)) for form in forms]
     for column in (4, 1, 3, 2):  # rows that differ only there become one
-        merged: dict[object, list[str]] = {}
+        merged: dict[tuple[tuple[Row, ...], tuple[Row, ...]], list[str]] = {}
         for row in rows:
             merged.setdefault((row[:column], row[column + 1 :]), []).extend(row[column])
         rows = [
-            (*before, tuple(dict.fromkeys(words)), *after)  # type: ignore[misc,has-type]
-            for (before, after), words in merged.items()  # type: ignore[misc]
+            (*before, tuple(dict.fromkeys(words)), *after)
+            for (before, after), words in merged.items()
         ]
     return [
         ("instruction", "shapes", "types", "D, C", "options", *_headings(chips)),

@@ -11,7 +11,7 @@ from tcsim.support import usual_target
 ATOMS = {name: atom for name, atom in vars(atoms_nv).items() if hasattr(atom, "ptx")}
 # dp4a, shuffles and cp.async are not matrix instructions, and complex atoms are several. SM100's
 # D is in tensor memory. The SM120 atoms named here have twice the K that PTX allows.
-NOT_COMPARED = "SM61 Shuffle CP_ASYNC C64 SM100 SM120_16x8x128".split()
+NOT_COMPARED = ["SM61", "Shuffle", "CP_ASYNC", "C64", "SM100", "SM120_16x8x128"]
 NOT_COMPARED += ["SM120_16x8x64_F32E4M3E4M3F32_TN$", "SM120_16x8x64_F16E4M3E4M3F16_TN$"]
 COMPARED = [name for name in ATOMS if not any(part in f"{name}$" for part in NOT_COMPARED)]
 PRODUCTS = [name for name in COMPARED if hasattr(ATOMS[name], "c_layout")]

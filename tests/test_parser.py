@@ -27,9 +27,10 @@ def test_every_spelling_finds_its_own_row():
     [
         MMA.upper(),
         f"\ufeff  {MMA}\r\n",
-        f"@%p1 {MMA} {{%f1, %f2, %f3, %f4}}, {{%r1,%r2,%r3,%r4}},\r\n {{%r5, %r6}}, {{%f1}}; // wmma.load",
+        f"@%p1 {MMA} {{%f1, %f2}}, {{%r1,%r2}},\r\n {{%r5, %r6}}, {{%f1}}; // wmma.load",
         f"/* ldmatrix.sync */ $L__BB0_1: {MMA};",
-        'asm volatile("mma.sync.aligned.m16n8k16."\n "row.col.f32.f16.f16.f32 {%0}, {%1};\\n" : "=f"(d));',
+        'asm volatile("mma.sync.aligned.m16n8k16."\n'
+        ' "row.col.f32.f16.f16.f32 {%0}, {%1};\\n" : "=f"(d));',
         f"'{MMA}'",
         f"\u201c{MMA}\u201d",
         "mma.aligned.sync.row.col.m16n8k16.f32.f16.f16.f32",

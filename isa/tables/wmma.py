@@ -40,14 +40,8 @@ ROWS = (
 
 # What ptxas lets through although PTX has no such form.
 _NO_SHAPE = "PTX has no such shape for this type"
-_K8, _K4 = shapes(16, 16, 8), shapes(8, 8, 4)
-_BEFORE_HOPPER = since(75) - since(90)
 UNDEFINED = (
-    Row(_K16, alike(*INT4), TO_S32, _BEFORE_HOPPER, ANY_ORDER, undefined=_NO_SHAPE),
-    Row(
-        _K8 + _K4, alike(*INT4), TO_S32, _BEFORE_HOPPER & since(80), ANY_ORDER, undefined=_NO_SHAPE
-    ),
-    Row(_K16 + _K8, alike(F64), TO_F64, since(80), ANY_ORDER, undefined=_NO_SHAPE),
+    Row(shapes(16, 16, 8, 16), alike(F64), TO_F64, since(80), ANY_ORDER, undefined=_NO_SHAPE),
 )
 _UNDEFINED_F32_FRAGMENTS = shapes(8, 8, 32, 128)
 

@@ -1,4 +1,4 @@
-"""The command line. Each command is a library call and a printer, and imports only what it needs."""
+"""The command line. Each command is a library call and a printer, and imports what it needs."""
 
 import json
 import sys

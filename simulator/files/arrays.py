@@ -130,4 +130,4 @@ def _from_safetensors(tensor: Mapping[str, Any]) -> NDArray[Any]:
         return raw.view([(tensor["dtype"], np.uint8)])
     if tensor["dtype"] == "F4":  # two in a byte, the first in the low half
         raw = np.stack([raw & 15, raw >> 4], axis=-1)
-    return raw.view(getattr(ml_dtypes, name, name)).reshape(tensor["shape"])
+    return np.ndarray(tensor["shape"], getattr(ml_dtypes, name, name), raw)

@@ -10,7 +10,14 @@ from numpy.random import Generator
 from tcsim.fragments.moves import ROW_BYTES
 from tcsim.hardware import placement
 from tcsim.hardware.batch import (
-    A_IN_SHARED, Batch, Probed, Variant, input_fields, is_store, results_per_case, variants,
+    A_IN_SHARED,
+    Batch,
+    Probed,
+    Variant,
+    input_fields,
+    is_store,
+    results_per_case,
+    variants,
 )  # fmt: skip
 from tcsim.hardware.descriptors import random_descriptor
 from tcsim.hardware.generators import Draw, generate, generators_for

@@ -9,7 +9,12 @@ import numpy as np
 
 from tcsim.hardware import probes
 from tcsim.hardware.batch import (
-    IMAGE_ALIGNMENT, Batch, Probed, result_field, uses_shared, variants,
+    IMAGE_ALIGNMENT,
+    Batch,
+    Probed,
+    result_field,
+    uses_shared,
+    variants,
 )  # fmt: skip
 from tcsim.isa.errors import Error
 from tcsim.isa.targets import TARGETS, Target

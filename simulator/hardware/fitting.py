@@ -36,7 +36,7 @@ Sample = tuple[Dots, Array]  # and their results
 def fit(
     source: Recording | str | os.PathLike[str], *, progress: Progress | None = None
 ) -> FittedTarget:
-    """From a recording, or from an .npz of dot products. `matmul` takes the result as its target."""
+    """From a recording, or from an .npz of dot products. `matmul` takes the result as a target."""
     if not isinstance(source, Recording):
         path = Path(source)
         arrays = read_npz(path, "a tcsim recording")
@@ -110,7 +110,7 @@ def _reproduces(form: Mma, arithmetic: Arithmetic, dots: Dots, d: Array) -> bool
 
 def _fit_dot_products(arrays: Arrays, path: Path) -> FittedTarget:
     """The file does not name its types, so each that has the right width is tried."""
-    rules, unfitted = [], []
+    rules, unfitted = list[FittedRule](), []
     for names in (("a", "b", "c", "d"), ("a", "b", "c16", "d16")):
         if not all(name in arrays for name in names):
             continue

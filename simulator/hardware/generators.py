@@ -37,7 +37,9 @@ class Draw:
             "c": (self.count, self.m, self.n),
         }
         groups = form.k // form.group_size if form.sparse else 0
-        self.nibbles = self.rng.choice(np.uint8(form.nibbles), (self.count, self.m, groups))
+        self.nibbles = self.rng.choice(
+            np.array(form.nibbles, np.uint8), (self.count, self.m, groups)
+        )
 
     def each(self, make: Callable[[Generator, Format, Shape], Array]) -> Matrices:
         return {name: make(self.rng, self.formats[name], self.shapes[name]) for name in "abc"}

@@ -10,8 +10,16 @@ from collections.abc import Iterator
 import numpy as np
 
 from tcsim.hardware.batch import (
-    A_IN_SHARED, IMAGE_ALIGNMENT, Field, Probed, Variant, input_fields, is_store, result_field,
-    uses_shared, variants,
+    A_IN_SHARED,
+    IMAGE_ALIGNMENT,
+    Field,
+    Probed,
+    Variant,
+    input_fields,
+    is_store,
+    result_field,
+    uses_shared,
+    variants,
 )  # fmt: skip
 from tcsim.isa.formats import UE8M0
 from tcsim.isa.instructions import MatrixMove, Mma, WmmaAccess

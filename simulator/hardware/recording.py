@@ -103,7 +103,7 @@ def _batch(entry: Any, number: int, arrays: Arrays, target: Target) -> Batch:
     for name, field in (input_fields(form, variant) | {"result": result_field(form)}).items():
         key, shape = f"{number}/{name}", (len(generators), *(n or image_bytes for n in field.shape))
         array = as_array(arrays.get(key), key)
-        if (array.shape, array.dtype) != (shape, field.dtype):
+        if array.shape != shape or array.dtype != field.dtype:
             raise FileError(f"{key} is missing, or is not {field.dtype} {shape}.")
         named[name] = np.ascontiguousarray(array)
     result = named.pop("result")

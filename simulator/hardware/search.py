@@ -52,9 +52,10 @@ def block_sums(form: Mma, dots: Dots, d: Array) -> list[Candidate]:
     for scheme in _schemes(form, a, b, scales):
         c_exponents = _exponents(c, scheme.c_format)
         for rule in _rules(form, accumulator, scheme, wanted):
+            floor = _NO_EXPONENT if rule.floor is None else rule.floor
             if _reproduces(
                 scheme.terms, scheme.exponents, c, c_exponents, results, scheme.c_last,
-                rule.block_size, rule.fraction_bits, _NO_EXPONENT if rule.floor is None else rule.floor,
+                rule.block_size, rule.fraction_bits, floor,
                 rule.rounding == "nearest_even", _limits(accumulator, rule.result_bits),
                 _limits(form.d, form.d.fraction_bits),
             ):  # fmt: skip

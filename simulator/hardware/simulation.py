@@ -17,7 +17,7 @@ def simulate(batch: Batch, target: Target) -> Array:
     immediates: dict[str, Any] = {k: v for k, v in batch.variant.items() if k != A_IN_SHARED}
     with warnings.catch_warnings(action="ignore", category=UnverifiedWarning):
         if "memory" not in batch.inputs:
-            return np.asarray(machine.execute(batch.form, **batch.inputs | immediates))
+            return np.asarray(machine.execute(batch.form, **{**immediates, **batch.inputs}))
         return np.stack([_one(machine, batch, case, immediates) for case in range(len(batch))])
 
 

@@ -73,7 +73,7 @@ def first_unwritten(state: State, lines: Footprint, origin: int) -> int:
     for index in range(len(lines)):
         missing = np.int64(lines[index, 1]) & ~np.int64(state.written[origin + lines[index, 0]])
         if missing:
-            return _first_byte(lines[index, 0], missing)
+            return _first_byte(lines[index, 0], int(missing))
     return -1
 
 

@@ -109,9 +109,9 @@ def into_registers(form: Mma, target: Target, inputs: list[Array], batch: tuple[
 
 
 def mma(
-    call: Call, form: Mma, *, a: Any, b: Any, c: Any = None, metadata: Any = None, selector: int = 0,
-    block_scale_a: Any = None, block_scale_b: Any = None, byte_id_a: int = 0, thread_id_a: int = 0,
-    byte_id_b: int = 0, thread_id_b: int = 0,
+    call: Call, form: Mma, *, a: Any, b: Any, c: Any = None, metadata: Any = None,
+    selector: int = 0, block_scale_a: Any = None, block_scale_b: Any = None, byte_id_a: int = 0,
+    thread_id_a: int = 0, byte_id_b: int = 0, thread_id_b: int = 0,
 ) -> Array:  # fmt: skip
     """mma, mma.sp and wmma.mma."""
     target = call.core.target

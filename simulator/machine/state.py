@@ -1,7 +1,7 @@
 """All that a machine remembers, as flat arrays that compiled code can use.
 
 An agent is a warp, or the queue that runs a warp's asynchronous work. Each counts its own time in
-stamps. A warp's clock holds, for every agent, the latest stamp that is known to come before whatever
+stamps. A warp's clock holds, for every agent, the latest stamp known to come before whatever
 the warp does next. Each access leaves a mark with its stamp on the 16-byte lines that it touches.
 """
 

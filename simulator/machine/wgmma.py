@@ -64,8 +64,9 @@ def _queue(call: Call) -> _Queue:
 
 
 def mma_async(
-    call: Call, form: Mma, *, a: Any, b: Any, c: Any = None, metadata: Any = None, selector: int = 0,
-    scale_d: int = 1, scale_a: int = 1, scale_b: int = 1, trans_a: int = 0, trans_b: int = 0,
+    call: Call, form: Mma, *, a: Any, b: Any, c: Any = None, metadata: Any = None,
+    selector: int = 0, scale_d: int = 1, scale_a: int = 1, scale_b: int = 1, trans_a: int = 0,
+    trans_b: int = 0,
 ) -> Array | Pending:  # fmt: skip
     target = call.core.target
     negated = {"a": _negates(form, scale_a, "scale_a"), "b": _negates(form, scale_b, "scale_b")}

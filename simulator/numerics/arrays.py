@@ -38,7 +38,7 @@ def as_array(value: Any, name: str) -> Array:
         except (ValueError, TypeError) as error:
             raise InvalidOperand(f"{name} is not an array: {error}") from None
     if not array.dtype.isnative and array.itemsize in UNSIGNED:
-        return array.view(UNSIGNED[array.itemsize]).byteswap().view(array.dtype.type)
+        array = array.view(UNSIGNED[array.itemsize]).byteswap().view(array.dtype.type)
     return array
 
 
@@ -73,10 +73,10 @@ def as_dtype(value: Any, name: str) -> np.dtype[Any]:
         if value in FORMATS:
             return DTYPES[FORMATS[value]]
     try:
-        return np.dtype(np.dtype(value).type)
+        return np.empty(0, np.dtype(value).type).dtype
     except (TypeError, ValueError, SyntaxError):
         raise InvalidOperand(
-            f"{name} = {str(value)[:40]!r} is not a type. Give a dtype, or one of {either(FORMATS)}."
+            f"{name} = {str(value)[:40]!r} is no type. Give a dtype, or {either(FORMATS)}."
         ) from None
 
 

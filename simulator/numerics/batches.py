@@ -26,7 +26,7 @@ def as_bytes(array: Array | None, batch: tuple[int, ...]) -> Array:
 
 
 def run(plan: Plan, inputs: list[Array], d: Array, k: int, chunk: int) -> None:
-    """Fill d from `as_bytes` of A, B, C, the positions and both scales. k counts stored elements."""
+    """Fill d from `as_bytes` of A, B, C, the positions and scales. k counts stored elements."""
     m, n = d.shape[-2:]
     output = d.reshape(-1, m * n).view(np.uint8)
     a, b, c, positions, scale_a, scale_b = inputs

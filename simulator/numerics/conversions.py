@@ -1,5 +1,6 @@
 """Rounding conversions that prepare inputs."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -75,7 +76,7 @@ def convert(
             result = np.where(beyond, np.where(clamped, largest, overflow), result)
         if format.specials == "none" and np.isnan(result).any():
             raise InvalidOperand(
-                f"values holds NaN, or overflows with saturate=False, and {format} has no NaN or Inf."
+                f"values holds NaN, or overflows with saturate=False; {format} has no NaN or Inf."
             )
         converted: Array = np.asarray(np.copysign(result, exact)).astype(DTYPES[format])
     return np.asarray(round_tf32(converted, "truncate")) if format is TF32 else converted
@@ -85,12 +86,13 @@ def round_tf32(values: Array, rounding: str) -> Array:
     """float32 with the low 13 bits clear. A NaN stays a NaN."""
     bits = bits_of(values)
     magnitude = bits & np.uint32(F32.nan)
-    increment = {
+    increments: dict[str, Callable[[], Any]] = {
         "truncate": lambda: 0,
         "nearest_even": lambda: _HALF - 1 + (bits >> TF32.ignored_bits & 1),
         "nearest_away": lambda: _HALF,
         # CUTLASS adds half an ulp as a float, made from the exponent: none for a subnormal.
         "half_ulp": lambda: (magnitude >> F32.fraction_bits > 0) * np.uint32(_HALF),
-    }[rounding]()
+    }
+    increment = increments[rounding]()
     result = np.where(magnitude > F32.infinity, F32.nan, np.add(bits, increment, dtype=np.uint32))
     return np.asarray(result & ~np.uint32(TF32_IGNORED)).view(np.float32)

@@ -55,6 +55,7 @@ def to_nibbles(positions: Array, form: Mma) -> Array:
         where = ", ".join(map(str, (*row, f"{group * stored}:{(group + 1) * stored}")))
         raise InvalidOperand(
             f"metadata[{where}] = {groups[(*row, group)].tolist()}: these elements belong to K = "
-            f"{size * group} to {size * group + size - 1}, so it must be {either(choices.tolist())}."
+            f"{size * group} to {size * group + size - 1}, so it must be "
+            f"{either(choices.tolist())}."
         )
     return nibbles

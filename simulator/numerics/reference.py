@@ -60,7 +60,7 @@ def dot(
     scale_a: Sequence[int] = (),
     scale_b: Sequence[int] = (),
 ) -> int:
-    """One instruction's c + a . b. If it is sparse, b holds the elements that the metadata picks."""
+    """One instruction's c + a . b. If it is sparse, b holds the elements that are picked."""
     rule = recipe.arithmetic
     if isinstance(rule, IntegerSum):
         return integer_sum(rule, integers(a, recipe.a), integers(b, recipe.b), c)
@@ -156,7 +156,7 @@ def ieee_add(x: Number, y: Number, format: Format, rounding: Rounding = "nearest
 def rounded(
     x: Number, format: Format, rounding: Rounding, bits: int | None = None, saturating: bool = True
 ) -> Number:
-    """To `bits` fraction bits. IEEE's directed roundings stop short of Inf: they are `saturating`."""
+    """To `bits` fraction bits. IEEE's directed roundings are `saturating`: they stop before Inf."""
     if not x.value:
         return Number(Fraction(0), None, x.kind * 0.0 if math.isfinite(x.kind) else x.kind)
     sign = 1 if x.value > 0 else -1

@@ -35,6 +35,7 @@ def products(family: str, chip: Target) -> list[Mma]:
 @lru_cache(maxsize=4096)
 def select(instruction: str | Instruction | None, chip: Target, request: Request) -> Mma:
     name = instruction.strip().lower() if isinstance(instruction, str) else None
+    families: tuple[str, ...]
     if instruction is None:
         for family in FAMILIES:
             if fitting := _fitting(_plain(products(family, chip)), request):

@@ -87,7 +87,7 @@ class Fragment:
     @property
     def num_elements(self) -> int:
         """In one thread, copies included."""
-        return self._registers[0].nbytes * 8 // self._access.format.bits
+        return self._registers.nbytes * 8 // len(self._registers) // self._access.format.bits
 
     def matrix(self) -> Array:
         """The matrix that the fragment holds."""

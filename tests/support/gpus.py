@@ -9,10 +9,12 @@ from tcsim.hardware import GpuError, placement
 from tcsim.hardware.device import Card
 from tcsim.hardware.simulation import simulate
 
+HOPPER = Card("Test card", 90, "none")
+
 
 @dataclass
 class Faithful:
-    card: Card = Card("Test card", 90, "none")
+    card: Card = HOPPER
 
     def run(self, batch):
         return simulate(batch, self.card.target)

@@ -27,7 +27,7 @@ PLAN = np.dtype(
 )
 Plan = NDArray[np.void]  # one PLAN record
 
-_alive = []  # a kernel's address is good only while its object lives
+_alive: list[Any] = []  # a kernel's address is good only while its object lives
 
 
 @cache

@@ -1,0 +1,57 @@
+"""The examples in the README and docs/ run, and print what they show."""
+
+import doctest
+import re
+import runpy
+import shlex
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.S | re.M)
+
+
+def pages_with(language):
+    return pytest.mark.parametrize(
+        "page", [page for page in PAGES if blocks(page, language)], ids=lambda page: page.name
+    )
+
+
+@pages_with("pycon")
+def test_sessions(page):
+    outcome = doctest.testfile(str(page), False, optionflags=doctest.ELLIPSIS, encoding="utf-8")
+    assert outcome.attempted > 0
+    assert outcome.failed == 0
+
+
+@pages_with("python")
+def test_scripts(page, tmp_path):
+    script = "\n".join(blocks(page, "python"))
+    assert "assert" in script
+    (tmp_path / "example.py").write_text(script)
+    runpy.run_path(str(tmp_path / "example.py"))
+
+
+@pages_with("console")
+def test_transcripts(page, cli, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    for transcript in "".join(blocks(page, "console")).split("$ tcsim ")[1:]:
+        command, _, shown = transcript.partition("\n")
+        printed = cli(*shlex.split(command))[1]
+        assert doctest.OutputChecker().check_output(shown, printed, doctest.ELLIPSIS), printed
+
+
+def test_the_support_table_is_current(cli):
+    assert cli("list", "--markdown")[1] in (ROOT / "docs/support.md").read_text("utf-8")
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for path, anchor in re.findall(r"\]\(([^)#:]+)#?([^):]*)\)", page.read_text("utf-8")):
+            headings = re.findall("^#+ (.*)", (page.parent / path).read_text("utf-8"), re.MULTILINE)
+            assert anchor in ["", *(heading.lower().replace(" ", "-") for heading in headings)]
