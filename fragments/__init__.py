@@ -1,7 +1,7 @@
 """Where each element of an operand lives, and which element lives in each place."""
 
 from tcsim.fragments.lookup import layout
-from tcsim.fragments.spaces import RegisterLocation, SmemLocation
+from tcsim.fragments.spaces import RegisterLocation, SmemLocation, TmemLocation
 from tcsim.fragments.table import Layout
 
-__all__ = ["Layout", "RegisterLocation", "SmemLocation", "layout"]
+__all__ = ["Layout", "RegisterLocation", "SmemLocation", "TmemLocation", "layout"]

@@ -1,14 +1,24 @@
 """Which layout an operand of an instruction has."""
 
+from collections.abc import Mapping
 from functools import lru_cache
-from typing import SupportsIndex
+from typing import Any, SupportsIndex
 
-from tcsim.fragments import mma, moves, shared, wmma
+from tcsim.fragments import mma, moves, shared, tcgen05, tensor_memory, wmma
 from tcsim.fragments.spaces import SHARED
 from tcsim.fragments.table import Layout
-from tcsim.isa.errors import InvalidOperand, NotModelled, either
-from tcsim.isa.evidence import H100_RECORDINGS, PTX_ISA, PTXAS_OUTPUT, Evidence
-from tcsim.isa.instructions import Instruction, MatrixMove, Mma, Tcgen05Mma, WmmaAccess
+from tcsim.isa.errors import InvalidOperand, either
+from tcsim.isa.evidence import CUTLASS, EMULATORS, H100_RECORDINGS, PTX_ISA, PTXAS_OUTPUT, Evidence
+from tcsim.isa.instruction_descriptor import InstructionDescriptor
+from tcsim.isa.instructions import (
+    Instruction,
+    MatrixMove,
+    Mma,
+    Tcgen05Mma,
+    TmemCopy,
+    TmemMove,
+    WmmaAccess,
+)
 from tcsim.isa.parser import parse_statement
 from tcsim.isa.pasted import flag, integer
 from tcsim.isa.smem_descriptor import SmemDescriptor
@@ -37,75 +47,125 @@ def layout(
     address: int = 0,
     transpose: bool = False,
     selector: int | tuple[int, int] = 0,
+    half_split_offset: int | None = None,
 ) -> Layout:
     """The layout of "A", "B", "C", "D", "metadata", "block_scale_a" or "block_scale_b".
 
     descriptor, transpose: for an operand in shared memory; transposed means MN-major.
     selector: the sparsity selector; for block scales, (byte_id, thread_id).
     idesc, address: tcgen05's instruction descriptor and tensor-memory address.
+    half_split_offset: of tcgen05.ld or st with the shape 16x32bx2.
     """
     found = find_target(target)
     form, written = parse_statement(instruction, found)
     form.require_defined()
-    if isinstance(form, Tcgen05Mma):
-        raise NotModelled(f"{form}: tcsim has its arithmetic, in matmul, but not its layouts.")
     name = _SPELLINGS.get(str(operand).strip().lower(), "")
     if name not in operands_of(form):
         known = either(operands_of(form)) if operands_of(form) else "none"
         raise InvalidOperand(f"operand = {str(operand)[:40]!r}: {form} has {known}.")
-    if idesc is not None or integer(address, "address"):
-        raise InvalidOperand(
-            f"idesc and address are for tcgen05, not {form.family}. "
-            "A shared-memory address is part of the descriptor."
-        )
-    if selector == 0 and name.startswith("block_scale"):
-        selector = written.get(f"byte_id_{name[-1]}", 0), written.get(f"thread_id_{name[-1]}", 0)
-    elif selector == 0 and name == "metadata":
-        selector = written.get("selector", 0)
-
-    if descriptor is None:
-        if flag(transpose, "transpose"):
-            raise InvalidOperand(
-                "transpose is for an operand in shared memory: give its descriptor."
-            )
-        result = in_registers(form, name, found, _selectors(selector, name))
-    elif isinstance(form, Mma) and form.family == "wgmma" and name in "AB":
-        mn_major = flag(transpose, "transpose") or bool(written.get(f"trans_{name.lower()}"))
-        result = in_shared(form, name, SmemDescriptor.decode(descriptor, found), mn_major)
-    else:
-        raise InvalidOperand(f"{name} of {form} is in registers, so it has no descriptor.")
-    result.evidence.warn_if_assumed(f"The layout of {form}")
+    given: dict[str, Any] = {
+        "idesc": written.get("idesc") if idesc is None else idesc,
+        "descriptor": descriptor,
+        "address": integer(address, "address") or None,
+        "transpose": flag(transpose, "transpose") or None,
+        "selector": None if isinstance(selector, int) and not selector else selector,
+        "half_split_offset": half_split_offset,
+    }
+    find = _of_tcgen05 if form.family == "tcgen05" else _of_warps
+    result = find(form, name, found, given, written)
+    if unused := [key for key, value in given.items() if value is not None]:
+        place = type(result.space).__name__.lower()
+        place += "" if place == "registers" else " memory"
+        raise InvalidOperand(f"{name} of {form} is in {place}, and takes no {unused[0]} here.")
+    result.evidence.warn_if_assumed(f"The layout of {name} in {form}")
     return result
+
+
+def _of_warps(
+    form: Instruction, name: str, target: Target, given: dict[str, Any], written: Mapping[str, int]
+) -> Layout:
+    """Takes from `given` the arguments that apply."""
+    in_memory = given["descriptor"] is not None or given["transpose"] or name == "B"
+    if isinstance(form, Mma) and form.family == "wgmma" and name in "AB" and in_memory:
+        mn_major = given.pop("transpose") or written.get(f"trans_{name.lower()}")
+        return in_shared(form, name, _descriptor(form, name, given, target), bool(mn_major))
+    if name == "metadata":
+        selector = given.pop("selector") or written.get("selector", 0)
+        return in_registers(form, name, target, (integer(selector, "selector"),))
+    if not name.startswith("block_scale"):
+        return in_registers(form, name, target)
+    keys = f"byte_id_{name[-1]}", f"thread_id_{name[-1]}"
+    ids = given.pop("selector") or [written.get(key, 0) for key in keys]
+    if not isinstance(ids, tuple | list) or len(ids) != 2:
+        raise InvalidOperand(f"selector = {ids!r}: {name} takes (byte_id, thread_id).")
+    return in_registers(form, name, target, tuple(map(integer, ids, keys)))
+
+
+def _of_tcgen05(
+    form: Instruction, name: str, target: Target, given: dict[str, Any], written: Mapping[str, int]
+) -> Layout:
+    if isinstance(form, TmemMove):
+        offset: int | None = 0
+        if form.shape == "16x32bx2":
+            offset = given.pop("half_split_offset")
+            offset = written.get("half_split_offset") if offset is None else offset
+        address = given.pop("address") or 0
+        return tensor_memory.move(form, address, integer(offset, "half_split_offset"))
+    if isinstance(form, TmemCopy):
+        if name == "A":
+            return tcgen05.copy_source(form, _descriptor(form, name, given, target))
+        return tensor_memory.copy_target(form, given.pop("address") or 0)
+    assert isinstance(form, Tcgen05Mma)
+    if given["idesc"] is None:
+        raise InvalidOperand(f"{form} has its shape and types in a descriptor: give idesc.")
+    idesc = InstructionDescriptor.decode(given.pop("idesc"), form.kind)
+    # These may repeat what idesc says.
+    if name == "metadata" and given["selector"] == idesc.selector:
+        del given["selector"]
+    if name in "AB" and getattr(idesc, f"transpose_{name.lower()}"):
+        del given["transpose"]
+    if given.get("transpose") or given.get("selector"):
+        raise InvalidOperand(
+            "tcgen05 takes its transposes and selectors from idesc, which disagrees."
+        )
+    if name == "B" or (name == "A" and given["descriptor"] is not None):
+        descriptor = _descriptor(form, name, given, target)
+        return tcgen05.in_shared_memory(form, idesc, name, descriptor, target)
+    return tcgen05.in_tensor_memory(form, idesc, name, given.pop("address") or 0, target)
+
+
+def _descriptor(
+    form: Instruction, name: str, given: dict[str, Any], target: Target
+) -> SmemDescriptor:
+    if given["descriptor"] is None:
+        raise InvalidOperand(f"{name} of {form} is in shared memory: give its descriptor.")
+    return SmemDescriptor.decode(given.pop("descriptor"), target)
 
 
 def operands_of(form: Instruction) -> tuple[str, ...]:
     match form:
-        case Mma():
-            scales = ("block_scale_a", "block_scale_b") if form.scale else ()
+        case Mma() | Tcgen05Mma():
+            scales = ("block_scale_a", "block_scale_b") if form.scales_per_row else ()
             return *"ABCD", *("metadata",) * form.sparse, *scales
         case WmmaAccess():
             return (form.operand,)
-        case MatrixMove():
-            return ("A", "D") if form.family == "movmatrix" else ("D",)
+        case MatrixMove() | TmemMove() | TmemCopy():
+            return ("A", "D") if form.text.startswith(("movmatrix", "tcgen05.cp")) else ("D",)
     return ()
 
 
 def layout_evidence(form: Instruction, target: Target) -> Evidence:
     if target.sm == 90:
         return H100_RECORDINGS
+    if isinstance(form, Tcgen05Mma) and (form.shifts_a or (form.sparse and form.kind != "tf32")):
+        return EMULATORS
+    if form.family == "tcgen05":
+        return tcgen05.copy_evidence(form) if isinstance(form, TmemCopy) else CUTLASS
     if form.family == "wmma":
         return PTXAS_OUTPUT
     if isinstance(form, MatrixMove) and form.element_bits == 8:
         return _PACKED_TRANSPOSE if form.transposed and form.packed_bits < 8 else _CUTE
     return PTX_ISA
-
-
-def _selectors(selector: int | tuple[int, int], operand: str) -> tuple[int, ...]:
-    if operand.startswith("block_scale"):
-        if not isinstance(selector, tuple | list) or len(selector) != 2:
-            raise InvalidOperand(f"selector = {selector!r}: {operand} takes (byte_id, thread_id).")
-        return integer(selector[0], "byte_id"), integer(selector[1], "thread_id")
-    return (integer(selector, "selector"),) if operand == "metadata" else ()
 
 
 @lru_cache(maxsize=1024)
@@ -124,8 +184,6 @@ def in_registers(
         return mma.metadata(form, selectors[0], evidence)
     if operand.startswith("block_scale"):
         return mma.scales(form, operand[-1], selectors[0], selectors[1], evidence)
-    if (form.family, operand) == ("wgmma", "B"):
-        raise InvalidOperand("B of wgmma is in shared memory: give its descriptor.")
     return mma.matrix(form, operand, evidence)
 
 

@@ -22,11 +22,15 @@ def bit_numbers(
     if mn_major and width == _PIECE:
         leading, stride = stride, leading
     along = along % width + along // width * leading
-    address = descriptor.start_address + along + row % _ROWS * width + row // _ROWS * stride
-    numbers: NDArray[np.int64] = swizzled(address, width, descriptor.base_offset) * 8 + bit
+    piece = 2 * _PIECE if descriptor.swizzle == "128B_32B" else _PIECE
+    rows = _ROWS * _PIECE // piece
+    address = descriptor.start_address + along + row % rows * width + row // rows * stride
+    numbers: NDArray[np.int64] = swizzled(address, width, descriptor.base_offset, piece) * 8 + bit
     return numbers
 
 
-def swizzled(address: NDArray[np.int64], width: int, base_offset: int = 0) -> NDArray[np.int64]:
-    """Bits 7 and up of the absolute address flip bits 4 and up."""
-    return address ^ ((address >> 7) - base_offset & width // _PIECE - 1) * _PIECE
+def swizzled(
+    address: NDArray[np.int64], width: int, base_offset: int = 0, piece: int = _PIECE
+) -> NDArray[np.int64]:
+    """Bits 7 and up of the absolute address choose how the pieces of a row are swapped."""
+    return address ^ ((address >> 7) - base_offset & width // piece - 1) * piece

@@ -1,7 +1,7 @@
 """The storage that holds operands. Each kind numbers its bits, so a layout is a table."""
 
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from tcsim.isa.errors import InvalidOperand
 from tcsim.isa.pasted import integer
@@ -16,51 +16,71 @@ class RegisterLocation(NamedTuple):
 
 
 class SmemLocation(NamedTuple):
-    """`address` is in bytes."""
+    """`address` is in bytes. `cta` is 1 for the second of a pair."""
 
     address: int
     bit: int = 0
+    cta: int = 0
 
 
-Location = RegisterLocation | SmemLocation
+class TmemLocation(NamedTuple):
+    """A 32-bit cell of tensor memory, and the element's lowest bit in it."""
+
+    lane: int
+    column: int
+    bit: int = 0
+    cta: int = 0
+
+
+Location = RegisterLocation | SmemLocation | TmemLocation
 
 
 @dataclass(frozen=True)
 class Space:
-    """Bits are numbered in row-major order over the fields of a location."""
+    """Bits are numbered in row-major order over the axes, which are the fields of a location."""
 
     extents: tuple[int, ...]
+    axes: ClassVar[tuple[str, ...]]
     location_type: ClassVar[type[Location]]
 
     def location(self, number: int) -> Location:
-        fields: list[int] = []
-        for extent in self.extents[:0:-1]:
-            number, field = divmod(number, extent)
-            fields.insert(0, field)
-        return self.location_type(number, *fields)
+        fields = {}
+        for axis, extent in zip(self.axes[::-1], self.extents[::-1], strict=True):
+            number, fields[axis] = divmod(number, extent)
+        return self.location_type(**fields)
 
     def number(self, location: Location) -> int:
         kind = self.location_type
-        if type(location) is tuple and len(kind._fields) - 1 <= len(location) <= len(kind._fields):
+        if type(location) is tuple and kind._fields.index("bit") <= len(location) <= len(self.axes):
             location = kind(*location)
         if not isinstance(location, kind):
             raise InvalidOperand(f"{location!r}: this layout's places are {kind.__name__}s.")
+        values = [integer(getattr(location, axis), axis) for axis in self.axes]
+        for axis, value, extent in zip(self.axes, values, self.extents, strict=True):
+            if not 0 <= value < extent:
+                raise InvalidOperand(f"{axis} = {value}: it must be from 0 to {extent - 1}.")
+        return int(self.numbers(*values))
+
+    def numbers(self, *coordinates: Any) -> Any:
+        """From arrays of coordinates, in the order of the axes; unchecked."""
         number = 0
-        for name, value, extent in zip(kind._fields, location, self.extents, strict=True):
-            if not 0 <= integer(value, name) < extent:
-                raise InvalidOperand(f"{name} = {value}: it must be from 0 to {extent - 1}.")
-            number = number * extent + int(value)
+        for coordinate, extent in zip(coordinates, self.extents, strict=True):
+            number = number * extent + coordinate
         return number
 
 
 class Registers(Space):
-    """Extents: threads, registers of a thread, bits of a register."""
-
-    location_type = RegisterLocation
+    axes, location_type = ("thread", "register", "bit"), RegisterLocation
 
 
 class Shared(Space):
-    location_type = SmemLocation
+    axes, location_type = ("cta", "address", "bit"), SmemLocation
 
 
-SHARED = Shared((1 << 24, 8))  # a wrong descriptor can point far past any chip's memory
+class Tensor(Space):
+    axes, location_type = ("cta", "lane", "column", "bit"), TmemLocation
+
+
+LANES, COLUMNS, CELL_BITS = 128, 512, 32  # of a CTA's tensor memory
+SHARED = Shared((2, 1 << 24, 8))  # a wrong descriptor can point far past any chip's memory
+TENSOR = Tensor((2, LANES, COLUMNS, CELL_BITS))

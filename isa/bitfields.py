@@ -57,8 +57,12 @@ class Field:
 
     def explain(self, word: int) -> str:
         raw, value = self.raw(word), self.decode(word)
-        meaning = "" if self.step == 1 and self.choices is None else f"{value} {self.unit}".strip()
+        meaning = "" if value == raw else f"{value} {self.unit}".strip()
         return f"{self.name} {self.span} = {raw}" + (f" ({meaning})" if meaning else "")
+
+
+def switch(name: str, bit: int) -> Field:
+    return Field(name, bit, 1, choices={0: False, 1: True})
 
 
 @dataclass(frozen=True)

@@ -16,15 +16,18 @@ class Evidence:
     level: Level
     source: str
 
-    @property
-    def weakness(self) -> int:
-        return get_args(Level).index(self.level)
-
     def warn_if_assumed(self, subject: str) -> None:
         if self.level == "assumed":
             warn(UnverifiedWarning(f"{subject} is assumed, not verified: {self.source}."))
 
 
+def weakest(*every: Evidence) -> Evidence:
+    return max(every, key=lambda evidence: get_args(Level).index(evidence.level))
+
+
 H100_RECORDINGS = Evidence("measured", "recorded on an H100")
 PTXAS_OUTPUT = Evidence("documented", "the code that ptxas emits")
 PTX_ISA = Evidence("documented", "PTX ISA")
+CUTLASS = Evidence("documented", "the PTX ISA and CUTLASS")
+EMULATORS = Evidence("assumed", "only other emulators say so")
+INFERRED = Evidence("assumed", "no source says, so it is inferred from the cases that are known")

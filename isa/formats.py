@@ -89,7 +89,8 @@ B1 = Format("b1", 1, "bool", signed=False)
 
 # Bits that are only moved, and a nibble of sparse metadata.
 RAW = {
-    bits: Format(f"b{bits}", bits, f"uint{max(bits, 8)}", signed=False) for bits in (4, 6, 8, 16)
+    bits: Format(f"b{bits}", bits, f"uint{max(bits, 8)}", signed=False)
+    for bits in (4, 6, 8, 16, 32)
 }
 NIBBLE = RAW[4]
 

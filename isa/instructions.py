@@ -177,13 +177,49 @@ class Tcgen05Mma(Instruction):
     kind: str
     cta_group: int
     sparse: bool
+    weight_stationary: bool = False
+    scales_per_row: int = 0
+    shifts_a: bool = False
+    collector: str = "a"  # the buffer: "a", or with .ws "b0" to "b3"
+    collector_use: str = "discard"
+
+    @property
+    def fill(self) -> str:
+        """The mnemonic that fills the collector buffer which this one names."""
+        plain = self.text.partition(".collector")[0].removesuffix(".ashift")
+        return f"{plain}.collector::{self.collector}::fill"
 
     def computes(self, form: Mma) -> bool:
-        return (form.family, form.kind, form.sparse) == ("tcgen05", self.kind, self.sparse)
+        mine = "tcgen05", self.kind, self.sparse, self.scales_per_row
+        return (form.family, form.kind, form.sparse, form.scales_per_row) == mine
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Ordering(Instruction):
-    """A fence, commit, wait or barrier."""
+class TmemMove(Instruction):
+    """tcgen05.ld or tcgen05.st, of `count` repeats of a shape."""
 
-    action: Literal["register_fence", "commit", "wait", "proxy_fence", "barrier"]
+    stores: bool
+    shape: str
+    count: int
+    registers: int
+    packed: bool  # each half of a register is the low half of its own cell
+    reduces: bool = False
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class TmemCopy(Instruction):
+    """tcgen05.cp, of `rows` rows of `row_bytes` bytes."""
+
+    cta_group: int
+    rows: int
+    row_bytes: int
+    multicast: str
+    packed_bits: int  # of an element in shared memory; it gets a byte in tensor memory
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Control(Instruction):
+    """What moves no matrix: a fence, commit, wait, barrier, allocation or shift."""
+
+    action: str
+    cta_group: int = 0  # of a tcgen05 instruction that names one

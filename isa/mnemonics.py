@@ -3,7 +3,7 @@
 import re
 from difflib import SequenceMatcher
 
-from tcsim.isa.errors import IllegalInstruction, either, suggestion
+from tcsim.isa.errors import IllegalInstruction, suggestion
 from tcsim.isa.formats import FORMATS
 
 Fields = dict[str, str]
@@ -21,23 +21,48 @@ OPCODES: dict[str, tuple[tuple[str, ...], tuple[str, ...] | None]] = {
         ("wmma.load.a", "wmma.load.b", "wmma.load.c", "wmma.store.d"), (("type",), ("layout",))
     ),
     **dict.fromkeys(("ldmatrix", "stmatrix", "movmatrix"), (_MOVE_TYPES, None)),
+    **dict.fromkeys(("tcgen05.ld", "tcgen05.st", "tcgen05.cp"), (_MOVE_TYPES, ())),
+    **dict.fromkeys(
+        ("tcgen05.alloc", "tcgen05.dealloc", "tcgen05.commit", "mbarrier.init", "mbarrier.arrive",
+         "mbarrier.try_wait"),
+        (("type",), ()),
+    ),
     **dict.fromkeys(
         ("wgmma.fence", "wgmma.commit_group", "wgmma.wait_group", "fence.proxy", "bar",
-         "tcgen05.mma"),
+         "barrier.cluster.wait", "tcgen05.mma", "tcgen05.shift", "tcgen05.relinquish_alloc_permit",
+         "tcgen05.wait::ld", "tcgen05.wait::st", "tcgen05.fence::before_thread_sync",
+         "tcgen05.fence::after_thread_sync"),
         ((), ()),
     ),
 }  # fmt: skip
 
-_TYPES = {*FORMATS, "b8", "b16", "b8x16", "b6x16_p32", "b4x16_p64"}
+_TYPES = {*FORMATS, "u32", "b8", "b16", "b32", "b64", "b8x16", "b6x16_p32", "b4x16_p64"}
 _QUALIFIERS = {
     "sparsity": "sp sp::ordered_metadata",
     "kind": " ".join(
         f"kind::{k}" for k in ["f16", "tf32", "i8", "f8f6f4", "mxf8f6f4", "mxf4", "mxf4nvf4"]
     ),
     "block scaling": "block_scale",
-    "scale vector": "scale_vec::1x scale_vec::2x scale_vec::4x",
+    "scale vector": "scale_vec::1x scale_vec::2x scale_vec::4x block16 block32",
     "CTA group": "cta_group::1 cta_group::2",
-    "count": "x1 x2 x4 x8",
+    "weight stationarity": "ws",
+    "shift": "ashift down",
+    "collector": " ".join(
+        f"collector::{buffer}::{use}"
+        for buffer in ("a", "b0", "b1", "b2", "b3")
+        for use in ("fill", "use", "lastuse", "discard")
+    ),
+    "reduction": "red",
+    "shape": "32x32b 16x64b 16x128b 16x256b 16x32bx2 128x256b 128x128b 64x128b 32x128b 4x256b",
+    "count": "x1 x2 x4 x8 x16 x32 x64 x128",
+    "packing": "pack::16b unpack::16b",
+    "multicast": "warpx2::02_13 warpx2::01_23 warpx4 multicast::cluster",
+    "operation": "min max",
+    "magnitude": "abs",
+    "NaN rule": "nan",
+    "completion": "mbarrier::arrive::one",
+    "phase": "parity",
+    "ordering": "acquire release",
     "transposition": "trans",
     "state space": "global shared shared::cta shared::cluster local const",
     "saturation": "satfinite",
@@ -45,13 +70,13 @@ _QUALIFIERS = {
     "bit operation": "and xor",
     "bit count": "popc",
     "proxy": "async",
-    "scope": "cta",
+    "scope": "cta cluster",
     "synchronisation": "sync",
     "alignment": "aligned",
 }
 _FIELD_OF = {word: field for field, words in _QUALIFIERS.items() for word in words.split()}
 _SHAPE = re.compile(r"m([0-9]{1,4})n([0-9]{1,4})(?:k([0-9]{1,4}))?")
-_REPEATABLE = ("sync", "satfinite")
+_REPEATABLE = ("sync", "satfinite", "nan")
 _MAX_WORDS = 40
 
 # The order in which a wrong mnemonic is judged: what the user most surely meant comes first.
@@ -75,7 +100,7 @@ def opcode_of(mnemonic: str) -> str:
     hint = f" Did you mean {nearest}?" if likeness(nearest) > 0.55 else ""
     raise IllegalInstruction(
         f"{mnemonic[:80]!r} does not start with an opcode that tcsim knows.{hint} "
-        f"It knows {either(OPCODES)}."
+        "`tcsim list` shows them all."
     )
 
 
@@ -112,6 +137,8 @@ def split(mnemonic: str) -> tuple[str, Fields, list[str]]:
         if given.keys() & fields.keys() and word not in _REPEATABLE:
             faults.append(f".{word} repeats or contradicts an earlier qualifier.")
         fields = given | fields
+        if word in ("ws", "red") and word != words[0]:
+            faults.append(f".{word} must come straight after {opcode}.")
         if word in ("and", "xor") and "bit count" in fields:
             faults.append(f".{word} must come before .popc.")
 

@@ -6,13 +6,21 @@ from types import MappingProxyType
 
 from tcsim.isa import cute, pasted
 from tcsim.isa.errors import IllegalInstruction, either
-from tcsim.isa.instructions import Instruction, Mma, Ordering
+from tcsim.isa.instructions import Control, Instruction, Mma, Tcgen05Mma, TmemMove
 from tcsim.isa.mnemonics import FIELD_ORDER, Fields, split
 from tcsim.isa.tables import family_forms
 from tcsim.isa.targets import TARGETS, Target, find_target
 
 Immediates = Mapping[str, int]
 _Spelling = tuple[Fields, Instruction]
+
+_CONTROL_LITERALS = {
+    "wait_group": ["pending"],
+    "alloc": ["", "columns"],
+    "dealloc": ["", "columns"],
+    "mbarrier_init": ["", "count"],
+    "mbarrier_wait": ["", "", "parity"],
+}
 
 
 def parse(text: str | Instruction, target: str | Target | None = None) -> Instruction:
@@ -131,8 +139,17 @@ def _distance(given: Fields, known: Fields) -> float:
 
 def _immediates(form: Instruction, operands: tuple[str, ...]) -> dict[str, int]:
     names: list[str] = []
-    if isinstance(form, Ordering) and form.action == "wait":
-        names = ["pending"]
+    if isinstance(form, Control) and form.action in _CONTROL_LITERALS:
+        names = _CONTROL_LITERALS[form.action]
+    elif isinstance(form, TmemMove) and form.shape == "16x32bx2" and len(operands) == 3:
+        names = ["", "half_split_offset"] if form.stores else ["", "", "half_split_offset"]
+    elif isinstance(form, Tcgen05Mma):
+        operands = tuple(operand for operand in operands if not operand.startswith("{"))
+        names = [""] * (3 + form.sparse) + ["idesc"] + ["", ""] * bool(form.scales_per_row)
+        names += [
+            "enable_input_d",
+            "zero_column_mask" if form.weight_stationary else "scale_input_d",
+        ]
     elif isinstance(form, Mma) and form.family == "mma":
         names = ["", "", "", "", *("", "selector") * form.sparse]
         if form.scale and len(operands) == len(names) + 4:

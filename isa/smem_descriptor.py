@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import SupportsIndex
 
 from tcsim.isa import pasted
-from tcsim.isa.bitfields import BitFields, Field
+from tcsim.isa.bitfields import BitFields, Field, switch
 from tcsim.isa.errors import InvalidDescriptor
 from tcsim.isa.targets import Target, find_target
 
@@ -15,7 +15,7 @@ _ADDRESSES = (
     Field("stride_byte_offset", 32, 14, step=16, unit="bytes"),
 )
 _BASE_OFFSET = Field("base_offset", 49, 3)
-_LEADING_IS_ADDRESS = Field("leading_is_address", 52, 1, choices={0: False, 1: True})
+_LEADING_IS_ADDRESS = switch("leading_is_address", 52)
 _VERSION = Field("version", 46, 3, choices={1: "tcgen05"})
 
 WGMMA = BitFields(  # PTX ISA, wgmma "Matrix Descriptor Format"

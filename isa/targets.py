@@ -28,6 +28,10 @@ class Target:
         return find_target, (self.name,)  # targets are compared by identity
 
     @property
+    def has_tensor_memory(self) -> bool:
+        return self.sm in (100, 103)
+
+    @property
     def chip(self) -> "Target":
         """The target that has every instruction of this chip."""
         return TARGETS.get(f"sm_{self.sm}a", self)

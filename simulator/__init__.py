@@ -19,7 +19,7 @@ from tcsim.isa.errors import (
 )
 
 if TYPE_CHECKING:
-    from tcsim import fragments, hardware, isa, sparse, wmma
+    from tcsim import fragments, hardware, isa, scaling, sparse, wmma
     from tcsim.machine.findings import Finding, FindingError, FindingWarning
     from tcsim.machine.machine import Machine
     from tcsim.machine.packing import pack, unpack
@@ -47,6 +47,7 @@ __all__ = [
     "isa",
     "matmul",
     "pack",
+    "scaling",
     "set_threads",
     "sparse",
     "unpack",

@@ -4,8 +4,16 @@ from collections.abc import Iterable, Sequence
 from itertools import product
 
 from tcsim.fragments.lookup import layout_evidence, operands_of
-from tcsim.isa.evidence import PTX_ISA, Evidence
-from tcsim.isa.instructions import Instruction, MatrixMove, Mma, Tcgen05Mma, WmmaAccess
+from tcsim.isa.evidence import EMULATORS, PTX_ISA, Evidence, weakest
+from tcsim.isa.instructions import (
+    Instruction,
+    MatrixMove,
+    Mma,
+    Tcgen05Mma,
+    TmemCopy,
+    TmemMove,
+    WmmaAccess,
+)
 from tcsim.isa.parser import describe_targets
 from tcsim.isa.tables import tcgen05
 from tcsim.isa.targets import CHIPS, TARGETS, Target
@@ -15,7 +23,7 @@ Row = tuple[str, ...]
 
 LEGEND = (
     "Each cell is the evidence for layout/arithmetic: M measured, P published, D documented, "
-    "A assumed."
+    "A assumed; - is not modelled."
 )
 
 
@@ -26,14 +34,16 @@ def usual_target(form: Instruction) -> Target:
 
 def facts(form: Instruction, target: Target) -> dict[str, tuple[str, Evidence]]:
     """For its layout and its arithmetic: the rule in a few words, and the evidence."""
+    if isinstance(form, TmemMove) and form.reduces:
+        return {}  # parsed, and refused when it is run
     found = {"layout": ("", layout_evidence(form, target))} if operands_of(form) else {}
     if isinstance(form, Mma):
         recipe, evidence = recipe_for(form, target)
         found["arithmetic"] = str(recipe.arithmetic), evidence
     elif isinstance(form, Tcgen05Mma):
         every = [recipe_for(x, target)[1] for x in tcgen05.products() if form.computes(x)]
-        found["arithmetic"] = "", max(every, key=lambda evidence: evidence.weakness)
-    return found or {"behaviour": ("", PTX_ISA)}
+        found["arithmetic"] = "", weakest(*every)
+    return found or {"behaviour": ("", EMULATORS if ".shift." in form.text else PTX_ISA)}
 
 
 def each_form(forms: Iterable[Instruction], chips: Sequence[Target]) -> list[Row]:
@@ -66,7 +76,9 @@ def _headings(chips: Sequence[Target]) -> Row:
 
 def _cells(form: Instruction, chips: Sequence[Target]) -> Row:
     def letters(chip: Target) -> str:
-        return "/".join(evidence.level[0].upper() for _, evidence in facts(form, chip).values())
+        return (
+            "/".join(evidence.level[0].upper() for _, evidence in facts(form, chip).values()) or "-"
+        )
 
     return *(letters(x) if x in form.targets else "" for x in chips), describe_targets(form.targets)
 
@@ -92,7 +104,25 @@ def _words(form: Instruction) -> Row:
     if isinstance(form, MatrixMove):
         types = ".".join(word for word in words if word[0] == "b")
         return form.family, words[3], types, "", "trans" * form.transposed
-    return form.text.partition(".sync.")[0], "", "", "", ""
+    if isinstance(form, Tcgen05Mma):
+        scale = "".join(
+            f" {word}" for word in words if word.startswith(("scale_vec", "block1", "block3"))
+        )
+        opcode = form.text.partition(".cta_group")[0]
+        return (
+            opcode,
+            "in idesc",
+            f"kind::{form.kind}{scale.replace(' ', '.')}",
+            "",
+            "ashift" * form.shifts_a,
+        )
+    if isinstance(form, TmemMove):
+        return form.text.partition(".sync")[0], form.shape, "", "", "16b" * form.packed
+    if isinstance(form, TmemCopy):
+        types = "".join(word for word in words if "_p" in word) or "b8"
+        shape = ".".join(filter(None, (words[3], form.multicast)))
+        return ".".join(words[:3]), shape, types, "", ""
+    return form.text.partition(".cta_group")[0].partition(".sync.")[0], "", "", "", ""
 
 
 def _shapes(shapes: Sequence[str]) -> str:

@@ -17,7 +17,7 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption(
-        "--data", type=Path, help="a folder with the full h100/ and public-vectors/ data sets"
+        "--data", type=Path, help="a folder with the data sets that docs/development.md names"
     )
     parser.addoption(
         "--full-sweep", action="store_true", help="try every mnemonic on every target with ptxas"

@@ -52,6 +52,23 @@ def test_decode_a_descriptor(cli, word):
     )
 
 
+def test_decode_tcgen05s_descriptors(cli):
+    assert json_of(cli, "decode", "0x08400490", "--kind", "f16")["a_type"] == "bf16"
+    assert [x["kind"] for x in json_of(cli, "decode", "0x08400490")["readings"]] == [
+        "f16",
+        "f8f6f4",
+    ]
+    assert json_of(cli, "decode", "0x4000404000010040")["target"] == "sm_100a"
+    assert json_of(cli, "decode", "0x0003028000000000", "--as", "zero-column-mask")["use_span"] == 3
+    assert "wgmma descriptor" in cli("decode", "0x4000004000010040", "--target", "b200")[2]
+
+
+def test_layout_in_tensor_memory(cli):
+    pair = "tcgen05.mma.cta_group::2.kind::f16", "D", "--idesc", "0x08400490", "--address", "0x20"
+    [found] = json_of(cli, "layout", *pair, "--cta", 1, "--lane", 70, "--column", 33)["elements"]
+    assert found["element"] == [70, 129]
+
+
 def test_decode_an_instruction_from_stdin(cli, monkeypatch):
     text = f"\ufeff{WGMMA.upper()} {{%f1}},\r\n %rd1, %rd2, p, 1, -1, 0, 1; // caf\xe9\r\n"
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(text.encode())))

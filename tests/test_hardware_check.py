@@ -48,6 +48,24 @@ def test_a_mismatch_is_shrunk_to_one_product_and_replays(tmp_path):
     ] * 2
 
 
+def test_a_blackwell_is_checked_shrunk_replayed_and_fitted(tmp_path):
+    b200, text = Card("Blackwell", 100, "none"), "tcgen05.mma.cta_group::2.kind::f16"
+    device = partial(gpus.FlushesSubnormals, b200)
+    report = hardware.check(device=device, only=f"{text}.collector::a::use", **QUICK)
+    assert len(report.outcomes[0].example.operands["a"].split()) == 1
+    report.mismatch_recording().save(tmp_path / "mismatches.npz")
+    assert hardware.replay(tmp_path / "mismatches.npz").mismatches > 0
+
+    only = "tcgen05.mma.cta_group::1.kind::mxf8f6f4.block_scale.block32.collector::a::fill"
+    recording = hardware.record(device=partial(gpus.Faithful, b200), only=only, cases=34, workers=1)
+    assert "disputed" in recording.batches[0].generators + recording.batches[1].generators
+    found = {
+        (x.parameters["block_size"], x.parameters["fraction_bits"])
+        for x in hardware.fit(recording).rules
+    }
+    assert found == {(32, 25)}
+
+
 def test_moves_are_compared_too():
     [outcome] = hardware.check(device=gpus.SwapsLanes, only="movmatrix", **QUICK).outcomes
     assert outcome.mismatches > 100

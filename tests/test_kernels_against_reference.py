@@ -29,7 +29,13 @@ def distinct_rules():
 
 
 def through_matmul(form, chip, operands):
-    named = form.family if form.family == "tcgen05" else form
+    named = form
+    if form.family == "tcgen05":
+        named = next(
+            x
+            for x in tcsim.isa.forms(chip)
+            if ".kind" in x.text and x.family == "tcgen05" and x.computes(form)
+        )
     tf32 = "truncate" if form.a.name == "tf32" else None
     return tcsim.matmul(
         **operands, target=chip, instruction=named, saturate=form.saturate, tf32=tf32

@@ -106,6 +106,46 @@ WORDS = [
     "m64n16k64",
     "m64n16k256",
 ]
+WORDS += [
+    "ws",
+    "ashift",
+    "down",
+    "block16",
+    "block32",
+    "cta_group::1",
+    "cta_group::2",
+    "cta_group::3",
+    "kind::i8",
+    "kind::tf32",
+    "collector::a::fill",
+    "collector::a::use",
+    "collector::b0::discard",
+    "collector::b3::lastuse",
+    "collector::b4::use",
+    "32x32b",
+    "16x64b",
+    "16x256b",
+    "16x32bx2",
+    "64x128b",
+    "4x256b",
+    "128x128b",
+    "x16",
+    "x64",
+    "x128",
+    "x256",
+    "pack::16b",
+    "unpack::16b",
+    "warpx4",
+    "warpx2::01_23",
+    "multicast::cluster",
+    "red",
+    "min",
+    "abs",
+    "NaN",
+    "b32",
+    "b64",
+    "u32",
+]
 WORDS += FLOATS + INTEGERS
 
 
@@ -123,6 +163,14 @@ def grid():
                 yield f"wmma.mma.sync.aligned.row.col.{shape}k{k}.{d}.{a}.{b}.{c}{ending}"
             for sparsity, n in product(("", ".sp"), (24, 40)) if d == c else ():
                 yield f"wgmma.mma_async{sparsity}.sync.aligned.m64n{n}k{k}.{d}.{a}.{b}{ending}"
+    for stationary, sparsity, group, kind, scales, shift in product(
+        ("", ".ws"), ("", ".sp"), (1, 2),
+        ["f16", "tf32", "f8f6f4", "i8", "mxf8f6f4", "mxf4", "mxf4nvf4"],
+        ("", "1X", "2X", "4X", "block16", "block32", "default"), ("", ".ashift"),
+    ):  # fmt: skip
+        scales = scales and f".block_scale.{'scale_vec::' * ('X' in scales)}{scales}"
+        scales = scales.removesuffix(".default")
+        yield f"tcgen05.mma{stationary}{sparsity}.cta_group::{group}.kind::{kind}{scales}{shift}"
     shapes = [word for word in WORDS if "k" in word and word[0] == "m"]
     for access, order, shape, element in product(
         ("load.a", "load.b", "load.c", "store.d"),
@@ -157,9 +205,8 @@ def mnemonics():
     rng = random.Random(1)
     families = {}
     for form in tcsim.isa.forms():
-        if "mma" in form.text or "matrix" in form.text:
+        if form.family in ("wmma", "mma", "wgmma", "tcgen05") or "matrix" in form.text:
             families.setdefault(form.family, []).extend((form.text, *form.aliases))
-    families.pop("tcgen05")
     for operation in ("fence", "commit", "wait"):
         families["wgmma"] = [text for text in families["wgmma"] if operation not in text]
     near = [mutated(rng.choice(texts), rng) for texts in families.values() for _ in range(1500)]
@@ -180,7 +227,8 @@ def is_ptxas_oversight(text, target):
     without_a_type = [
         ".".join(words[:index] + words[index + 1 :])
         for index, word in enumerate(words)
-        if word in ptxas.BITS or word in ("b8x16", "b6x16_p32", "b4x16_p64", "ue8m0", "ue4m3")
+        if word in ptxas.BITS
+        or word in ("b8x16", "b6x16_p32", "b4x16_p64", "ue8m0", "ue4m3", "b32", "b64", "u32")
     ]
     if not without_a_type:
         return text.startswith("wmma.load.b") and parses(f"{text}.f16", target)

@@ -23,9 +23,9 @@ def test_ptxas_assembles_them(chip):
     assert {text: error for text, error in errors.items() if error} == {}
 
 
-@pytest.mark.parametrize("chip", [chip for chip in CHIPS if chip.sm in (70, 75, 120)], ids=str)
+@pytest.mark.parametrize("chip", [chip for chip in CHIPS if chip.sm in (70, 75, 100, 120)], ids=str)
 def test_their_cases_are_valid_input(chip):
     for form in _one_of_each_kind(probed_forms(chip)):
         if getattr(form, "a", None) is getattr(form, "b", None):
-            for batch in cases.sampling(form, chip, 0, min(15, 1 + len(variants(form)))):
+            for batch in cases.sampling(form, chip, 0, min(18, 3 * len(variants(form)))):
                 assert simulate(batch, chip).shape == batch.result_shape

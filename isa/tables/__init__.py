@@ -8,26 +8,25 @@ from collections.abc import Callable, Iterable
 from functools import cache
 
 from tcsim.isa.instructions import Instruction
-from tcsim.isa.tables import mma, moves, ordering, tcgen05, wgmma, wmma
+from tcsim.isa.tables import control, mma, moves, tcgen05, tensor_memory, wgmma, wmma
 from tcsim.isa.targets import Target, find_target
 
 _FAMILIES: dict[str, Callable[[], Iterable[Instruction]]] = {
     "wmma": wmma.forms,
     "mma": mma.forms,
-    "wgmma": lambda: (*wgmma.forms(), *ordering.forms("wgmma")),
-    "tcgen05": tcgen05.forms,
+    "wgmma": wgmma.forms,
+    "tcgen05": lambda: (*tcgen05.forms(), *tensor_memory.moves(), *tensor_memory.copies()),
     "ldmatrix": lambda: moves.forms("ldmatrix"),
     "stmatrix": lambda: moves.forms("stmatrix"),
     "movmatrix": lambda: moves.forms("movmatrix"),
-    "fence": lambda: ordering.forms("fence"),
-    "bar": lambda: ordering.forms("bar"),
+    **dict.fromkeys(("fence", "bar", "barrier", "mbarrier"), tuple),
 }
 FAMILIES = tuple(_FAMILIES)
 
 
 @cache
 def family_forms(family: str) -> tuple[Instruction, ...]:
-    return tuple(_FAMILIES[family]())
+    return *_FAMILIES[family](), *control.forms(family)
 
 
 def forms(target: str | Target | None = None) -> list[Instruction]:

@@ -2,14 +2,17 @@
 
 import re
 import sys
+from collections.abc import Sequence
 from dataclasses import asdict
+from enum import StrEnum
 from typing import Annotated, Any
 
 import typer
 
 from tcsim.cli import output
-from tcsim.isa import pasted
+from tcsim.isa import ZeroColumnMask, pasted
 from tcsim.isa.errors import InvalidDescriptor, InvalidOperand
+from tcsim.isa.instruction_descriptor import InstructionDescriptor, readings
 from tcsim.isa.instructions import Mma
 from tcsim.isa.parser import describe_targets, parse_statement
 from tcsim.isa.smem_descriptor import SmemDescriptor, likely_target
@@ -18,12 +21,20 @@ from tcsim.isa.targets import TARGETS, find_target
 Result = tuple[dict[str, Any], list[str]]
 
 
+class _What(StrEnum):
+    SMEM, IDESC, MASK = "smem", "idesc", "zero-column-mask"
+
+
 def decode(
     text: Annotated[
         list[str],
         typer.Argument(help="A descriptor, an instruction or a CuTe atom; - reads stdin."),
     ],
     target: Annotated[str | None, typer.Option(help=output.TARGET_HELP)] = None,
+    kind: Annotated[
+        str | None, typer.Option(help="Read it as tcgen05's idesc for this kind, such as f16.")
+    ] = None,
+    what: Annotated[_What | None, typer.Option("--as", help="Which descriptor it is.")] = None,
     as_json: output.Json = False,
 ) -> None:
     """Explain a descriptor or an instruction."""
@@ -33,13 +44,37 @@ def decode(
     if joined == "-":
         joined = sys.stdin.buffer.read(4 * pasted.MAX_TEXT + 4).decode("utf-8-sig", "replace")
     is_number = re.match(r"[\s\"'`\ufeff]*[-+]?[0-9]", pasted.without_comments(joined))
-    output.finish(as_json, *(_descriptor if is_number else _instruction)(joined, target))
+    if is_number:
+        output.finish(as_json, *_descriptor(joined, target, kind, what))
+    elif kind or what:
+        raise InvalidOperand("--kind and --as are for descriptors, and this text is no number.")
+    else:
+        output.finish(as_json, *_instruction(joined, target))
 
 
-def _descriptor(text: str, target: str | None) -> Result:
+def _descriptor(text: str, target: str | None, kind: str | None, what: _What | None) -> Result:
+    """Any useful shared-memory descriptor has a stride or a swizzle in its upper 32 bits."""
     word = pasted.word(text, "descriptor", 64, InvalidDescriptor)
-    descriptor = SmemDescriptor.decode(word, target or likely_target(word))
-    return {"descriptor": f"{word:#018x}", **asdict(descriptor)}, [descriptor.explain()]
+    word = word % (1 << 32) if word >= (1 << 64) - (1 << 31) else word  # a negative 32-bit number
+    hopper = target is not None and not find_target(target).has_tensor_memory
+    found: Sequence[SmemDescriptor | InstructionDescriptor | ZeroColumnMask] = ()
+    if kind is not None:
+        found = [InstructionDescriptor.decode(word, kind)]
+    elif what is _What.MASK:
+        found = [ZeroColumnMask.decode(word)]
+    elif what is _What.IDESC or (what is None and word < 1 << 32 and not hopper):
+        found = readings(word)
+        if what and not found:
+            raise InvalidDescriptor(f"{word:#x} is no idesc of any kind. --kind shows why.")
+    found = found or [SmemDescriptor.decode(word, target or likely_target(word))]
+    data: dict[str, Any] = {"descriptor": f"{word:#x}"}
+    lines = [descriptor.explain() for descriptor in found]
+    if len(found) == 1:
+        return data | asdict(found[0]), lines
+    note = (
+        "The kind is in the mnemonic, not in the word, so there are several readings. Use --kind."
+    )
+    return data | {"readings": list(map(asdict, found))}, [*lines, note]
 
 
 def _instruction(text: str, target: str | None) -> Result:

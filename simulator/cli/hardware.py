@@ -28,6 +28,7 @@ _Workers = Annotated[int | None, typer.Option(help="Processes. Default: one a co
 _Device = Annotated[int, typer.Option(help="The GPU's number.")]
 _All = Annotated[bool, typer.Option("--all", help="One row for each mnemonic.")]
 _SHOWN_MISMATCHES = 10
+_OPCODE_WORDS = "mma", "sp", "ws", "load", "store", "ld", "st", "cp", "shift"
 
 
 @app.command()
@@ -154,5 +155,5 @@ def _described(report: "Report", every: bool) -> tuple[dict[str, Any], list[str]
 def _group(text: str) -> str:
     form = tcsim.isa.parse(text)
     words = [word.partition("::")[0] for word in text.split(".")[:3]]
-    opcode = words[0] + "".join(f".{x}" for x in words[1:] if x in ("sp", "mma", "load", "store"))
-    return f"{opcode} {getattr(form, 'a', '')}".strip()
+    opcode = words[0] + "".join(f".{x}" for x in words[1:] if x in _OPCODE_WORDS)
+    return f"{opcode} {getattr(form, 'a', getattr(form, 'kind', ''))}".strip()

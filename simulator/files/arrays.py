@@ -116,7 +116,7 @@ def _read_npy(file: IO[bytes]) -> NDArray[Any]:
     start = file.read(_HEADER_BYTES)
     if _E5M2_AS_SAVED in start:  # which NumPy cannot read back
         renamed = io.BytesIO(start.replace(_E5M2_AS_SAVED, b"'|u1'", 1) + file.read())
-        return np.lib.format.read_array(renamed).view(ml_dtypes.float8_e5m2)
+        return np.asarray(np.lib.format.read_array(renamed).view(ml_dtypes.float8_e5m2))
     file.seek(0)
     array = np.lib.format.read_array(file)
     return array.view(ml_dtypes.bfloat16) if array.dtype == _BF16_AS_SAVED else array
@@ -130,4 +130,4 @@ def _from_safetensors(tensor: Mapping[str, Any]) -> NDArray[Any]:
         return raw.view([(tensor["dtype"], np.uint8)])
     if tensor["dtype"] == "F4":  # two in a byte, the first in the low half
         raw = np.stack([raw & 15, raw >> 4], axis=-1)
-    return np.ndarray(tensor["shape"], getattr(ml_dtypes, name, name), raw)
+    return np.asarray(raw.view(getattr(ml_dtypes, name, name)).reshape(tensor["shape"]))

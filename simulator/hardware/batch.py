@@ -3,15 +3,26 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
+from tcsim.fragments.spaces import LANES
 from tcsim.isa.formats import F16, Format
-from tcsim.isa.instructions import Instruction, MatrixMove, Mma, WmmaAccess
+from tcsim.isa.instruction_descriptor import InstructionDescriptor, product_of
+from tcsim.isa.instructions import (
+    Control,
+    Instruction,
+    MatrixMove,
+    Mma,
+    Tcgen05Mma,
+    TmemCopy,
+    TmemMove,
+    WmmaAccess,
+)  # fmt: skip
 from tcsim.isa.tables import forms
 from tcsim.isa.targets import WARP_SIZE, Target
 from tcsim.numerics.arrays import Array
 
-Probed = Mma | MatrixMove | WmmaAccess
+Probed = Mma | MatrixMove | WmmaAccess | Tcgen05Mma | TmemMove | TmemCopy | Control
 # The immediate operands, under `execute`'s names, and A_IN_SHARED.
 Variant = dict[str, int]
 A_IN_SHARED = "a_in_shared"
@@ -21,13 +32,13 @@ _WMMA_F16_REGISTERS = 8
 
 
 class Field(NamedTuple):
-    """One case of an array. None stands for the size of the memory image."""
+    """One case of an array. A name stands for the last axis of that image, which is free."""
 
-    shape: tuple[int | None, ...]
+    shape: tuple[int | str, ...]
     dtype: str
 
 
-_IMAGE = Field((None,), "uint8")
+_IMAGE = Field(("memory",), "uint8")
 _WORD, _DESCRIPTOR = Field((), "uint32"), Field((), "uint64")
 
 
@@ -53,21 +64,58 @@ class Batch:
             result=None if self.result is None else self.result[list(cases)],
         )
 
-    @property
-    def image_bytes(self) -> int:
-        return int(self.inputs["memory"].shape[1]) if "memory" in self.inputs else 0
+    def size_of(self, image: str) -> int:
+        """Bytes of "memory", or columns of "tmem"."""
+        return int(self.inputs[image].shape[-1]) if image in self.inputs else 0
 
     @property
     def result_shape(self) -> tuple[int, ...]:
-        return len(self), *(size or self.image_bytes for size in result_field(self.form).shape)
+        sizes = result_field(self.form).shape
+        return len(self), *(self.size_of(x) if isinstance(x, str) else x for x in sizes)
+
+    @property
+    def idesc(self) -> InstructionDescriptor | None:
+        """All the cases of a tcgen05.mma share it."""
+        if not isinstance(self.form, Tcgen05Mma):
+            return None
+        return InstructionDescriptor.decode(self.inputs["idesc"][0], self.form.kind)
+
+    def product(self, target: Target) -> Mma | None:
+        """The shape and the types, if the instruction multiplies."""
+        if self.idesc is not None:
+            return product_of(self.form, self.idesc, target)
+        return self.form if isinstance(self.form, Mma) else None
+
+    def result_count(self, target: Target) -> int:
+        return len(self) * results_per_case(self.product(target) or self.form)
+
+
+def has_probe(form: Instruction) -> TypeGuard[Probed]:
+    if isinstance(form, Control):
+        return form.action == "shift"
+    return not form.undefined and not (isinstance(form, TmemMove) and form.reduces)
 
 
 def probed_forms(target: Target) -> list[Probed]:
-    return [form for form in forms(target) if isinstance(form, Probed)]
+    return list(filter(has_probe, forms(target)))
+
+
+def threads_of(form: Probed) -> int:
+    return LANES if form.family == "tcgen05" else form.threads
+
+
+def ctas_of(form: Probed) -> int:
+    return int(getattr(form, "cta_group", 1))
 
 
 def variants(form: Instruction) -> list[Variant]:
     """Every way in which the instruction can be written, apart from its registers."""
+    if isinstance(form, TmemMove) and form.shape == "16x32bx2":
+        return [{"half_split_offset": form.count << form.packed}]
+    if isinstance(form, Tcgen05Mma):
+        scalable = form.kind in ("f16", "tf32") and not form.weight_stationary
+        sources = [{A_IN_SHARED: shared} for shared in (1, 0)[form.shifts_a :]]
+        return sources + [sources[0] | {"scale_input_d": 3}] * scalable
     if not isinstance(form, Mma):
         return [{}]
     choices: dict[str, Sequence[int]] = {}
@@ -87,6 +135,8 @@ def variants(form: Instruction) -> list[Variant]:
 
 
 def input_fields(form: Probed, variant: Variant) -> dict[str, Field]:
+    if not isinstance(form, Mma | MatrixMove | WmmaAccess):
+        return _tcgen05_fields(form, variant)
     if isinstance(form, MatrixMove):
         if form.family == "movmatrix":
             return {"a": _registers(form, "D")}
@@ -103,7 +153,33 @@ def input_fields(form: Probed, variant: Variant) -> dict[str, Field]:
     return place | ({"d": _registers(form, "D")} if is_store(form) else {})
 
 
+def _tcgen05_fields(form: Probed, variant: Variant) -> dict[str, Field]:
+    fields = {"tmem": Field((ctas_of(form), LANES, "tmem"), "uint32")}
+    if uses_shared(form):
+        fields["memory"] = Field((ctas_of(form), "memory"), "uint8")
+    if isinstance(form, TmemCopy):
+        fields["descriptor"] = _DESCRIPTOR
+    if isinstance(form, TmemMove) and form.stores:
+        fields["d"] = Field((LANES, form.registers), "uint32")
+    if not isinstance(form, Tcgen05Mma):
+        return fields | {"address": _WORD}
+    fields |= {"a": _DESCRIPTOR if variant[A_IN_SHARED] else _WORD, "b": _DESCRIPTOR}
+    words = ["d", "idesc", "enable_input_d", *["metadata"] * form.sparse]
+    words += ["d_of_fill"] * form.collector_use.endswith("use")  # the MMA that must come first
+    if form.scales_per_row:
+        words += ["block_scale_a", "block_scale_b"]
+    elif form.weight_stationary:
+        fields["zero_column_mask"] = _DESCRIPTOR
+    else:
+        fields["disable_output_lane"] = Field((4 * form.cta_group,), "uint32")
+    return fields | dict.fromkeys(words, _WORD)
+
+
 def result_field(form: Probed) -> Field:
+    if isinstance(form, TmemMove) and not form.stores:
+        return Field((LANES, form.registers), "uint32")
+    if not isinstance(form, Mma | MatrixMove | WmmaAccess):
+        return _tcgen05_fields(form, variants(form)[0])["tmem"]
     if is_store(form):
         return _IMAGE
     return _registers(form, form.operand if isinstance(form, WmmaAccess) else "D")
@@ -116,19 +192,25 @@ def is_store(form: Probed) -> bool:
 def uses_shared(form: Probed) -> bool:
     if isinstance(form, WmmaAccess):
         return form.space == "shared"
-    return form.family in ("wgmma", "ldmatrix", "stmatrix")
+    return form.family in ("wgmma", "ldmatrix", "stmatrix") or isinstance(
+        form, Tcgen05Mma | TmemCopy
+    )
 
 
 def results_per_case(form: Probed) -> int:
-    """The elements that the instruction writes."""
+    """The elements that the instruction writes; for tcgen05.mma, give its product."""
     if isinstance(form, MatrixMove):
         return WARP_SIZE * form.registers * 32 // form.element_bits
     if isinstance(form, WmmaAccess):
         return form.shape[0] * form.shape[1]
-    return form.m * form.n * (4 if form.quad_pairs else 1)
+    if isinstance(form, Mma):
+        return form.m * form.n * (4 if form.quad_pairs else 1)
+    if isinstance(form, TmemCopy):
+        return form.cta_group * form.rows * form.row_bytes
+    return LANES * (form.registers if isinstance(form, TmemMove) else 8 * ctas_of(form))
 
 
-def _registers(form: Probed, operand: str) -> Field:
+def _registers(form: Mma | MatrixMove | WmmaAccess, operand: str) -> Field:
     if isinstance(form, MatrixMove):
         return Field((WARP_SIZE, form.registers), "uint32")
     format: Format

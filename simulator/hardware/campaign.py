@@ -11,14 +11,14 @@ import numpy as np
 
 import tcsim
 from tcsim.hardware import cases as drawn
-from tcsim.hardware.batch import Batch, Probed, probed_forms
+from tcsim.hardware.batch import Batch, Probed, has_probe, probed_forms
 from tcsim.hardware.device import Card, CudaDevice, Device, GpuError
 from tcsim.hardware.mismatch import shrink
 from tcsim.hardware.recording import Recording
 from tcsim.hardware.report import Outcome, Report
 from tcsim.hardware.workers import OpenDevice, run_jobs
 from tcsim.isa.errors import Error, FileError, InvalidOperand, NotModelled, suggestion, warn
-from tcsim.isa.instructions import Mma, WmmaAccess
+from tcsim.isa.instructions import Mma, Tcgen05Mma, TmemMove, WmmaAccess
 from tcsim.isa.parser import parse
 from tcsim.isa.pasted import integer
 from tcsim.isa.patterns import matching
@@ -125,7 +125,7 @@ def _record_form(text: str, seed: int, cases: int, device: Device) -> list[Batch
 
 def _probed(text: str, device: Device) -> Probed:
     form = parse(text, device.card.target)
-    assert isinstance(form, Probed)
+    assert has_probe(form)
     return form
 
 
@@ -164,13 +164,25 @@ def _chosen(card: Card, only: str | Sequence[str]) -> list[Probed]:
 
 
 def _one_of_each_kind(forms: Sequence[Probed]) -> list[Probed]:
-    """The first, which is the smallest, of those that differ only in N, layout or state space."""
+    """The first, which is the smallest, of those that differ only in size, layout or spelling."""
     kinds: dict[object, Probed] = {}
     for form in forms:
         if isinstance(form, Mma):
             kinds.setdefault((form.arithmetic_key, form.family == "wmma" and form.m), form)
         elif isinstance(form, WmmaAccess):
             kinds.setdefault((form.operand, form.m, form.k, form.format, form.order), form)
+        elif isinstance(form, Tcgen05Mma):
+            key = (
+                form.kind,
+                form.scales_per_row,
+                form.sparse,
+                form.cta_group,
+                form.weight_stationary,
+            )
+            special = form.shifts_a, form.collector_use, form.weight_stationary
+            kinds.setdefault(special if "collector" in form.text or form.shifts_a else key, form)
+        elif isinstance(form, TmemMove):
+            kinds.setdefault((form.stores, form.shape, form.packed, min(form.count, 2)), form)
         else:
             kinds[form] = form
     return list(kinds.values())

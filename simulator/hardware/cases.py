@@ -19,15 +19,18 @@ from tcsim.hardware.batch import (
     results_per_case,
     variants,
 )  # fmt: skip
-from tcsim.hardware.descriptors import random_descriptor
+from tcsim.hardware.descriptors import FAR, NEAR, Tile, random_descriptor
 from tcsim.hardware.generators import Draw, generate, generators_for
-from tcsim.isa.instructions import MatrixMove, Mma, WmmaAccess
+from tcsim.hardware.tensor_cases import MODIFIERS, move_inputs, product_inputs, random_idescs
+from tcsim.hardware.values import noise
+from tcsim.isa.instruction_descriptor import InstructionDescriptor
+from tcsim.isa.instructions import MatrixMove, Mma, Tcgen05Mma, TmemCopy, WmmaAccess
+from tcsim.isa.tables import tcgen05
 from tcsim.isa.targets import WARP_SIZE, Target
 from tcsim.machine.products import fragment
 from tcsim.numerics.arrays import Array
 
 _RESULTS_PER_BATCH = 1 << 18
-_NEAR, _FAR = 1 << 12, 40 << 10  # bytes that an irregular stride spans; four far ones still fit
 _FAR_SHARE = 1 / 16
 _SHARES = {"floor": 4, "cancel": 2}  # in a sample; a fit learns most from these
 
@@ -35,18 +38,39 @@ _SHARES = {"floor": 4, "cancel": 2}  # in a sample; a fit learns most from these
 def generator_names(form: Probed) -> list[str]:
     if isinstance(form, Mma):
         return list(generators_for(form))
+    if isinstance(form, Tcgen05Mma):
+        return [*generators_for(next(filter(form.computes, tcgen05.products()))), MODIFIERS]
+    if isinstance(form, TmemCopy):
+        return ["bits", MODIFIERS]
     return ["dense", "strided"] if isinstance(form, WmmaAccess) else ["bits"]
 
 
 def covering(form: Probed, target: Target, seed: int, results: int) -> Iterator[Batch]:
     """At least that many results from every generator, for every variant."""
     rng, names = _rng(form, seed), generator_names(form)
+    if isinstance(form, Tcgen05Mma):
+        yield from _covering_tcgen05(rng, form, target, results)
+        return
     cases = -(-results // results_per_case(form))
     most = max(1, _RESULTS_PER_BATCH // results_per_case(form))
     for variant in variants(form):
         remaining = (name for name in names for _ in range(cases))
         while generators := list(islice(remaining, most)):
             yield draw(rng, form, variant, generators, target)
+
+
+def _covering_tcgen05(
+    rng: Generator, form: Tcgen05Mma, target: Target, results: int
+) -> Iterator[Batch]:
+    """Every type and M gets a batch, unless the mnemonic only adds a collector or a spelling."""
+    for variant in variants(form):
+        idescs, done = random_idescs(rng, form, variant), 0
+        if "collector" in form.text or "scale_vec" in form.text or form.shifts_a:
+            del idescs[2:]
+        while idescs or done < results:
+            idesc = (idescs or random_idescs(rng, form, variant)).pop()
+            yield draw(rng, form, variant, generator_names(form), target, idesc)
+            done += idesc.m * idesc.n
 
 
 def sampling(form: Probed, target: Target, seed: int, cases: int) -> Iterator[Batch]:
@@ -66,11 +90,20 @@ def _rng(form: Probed, seed: int) -> Generator:
 
 
 def draw(
-    rng: Generator, form: Probed, variant: Variant, generators: Sequence[str], target: Target
-) -> Batch:
+    rng: Generator, form: Probed, variant: Variant, generators: Sequence[str], target: Target,
+    idesc: InstructionDescriptor | None = None,
+) -> Batch:  # fmt: skip
     """Registers start as noise, which stays wherever the instruction should not look."""
+    if isinstance(form, Tcgen05Mma):
+        idesc = idesc or random_idescs(rng, form, variant)[0]
+        inputs = product_inputs(rng, form, variant, idesc, generators, target)
+        return _with_matrices(rng, Batch(form, variant, tuple(generators), inputs), target)
+    if form.family == "tcgen05":
+        return Batch(
+            form, variant, tuple(generators), move_inputs(rng, form, variant, generators, target)
+        )
     inputs = {
-        name: _noise(rng, (len(generators), *field.shape), field.dtype)  # type: ignore[arg-type]
+        name: noise(rng, (len(generators), *field.shape), field.dtype)  # type: ignore[arg-type]
         for name, field in input_fields(form, variant).items()
         if name != "memory"
     }
@@ -79,38 +112,49 @@ def draw(
         _fill_product(rng, form, batch, target)
     elif isinstance(form, WmmaAccess):
         inputs |= _strided_memory(rng, form, generators)
-    elif "address" in inputs:
+    elif isinstance(form, MatrixMove) and "address" in inputs:
         inputs |= _scattered_rows(rng, form, len(generators))
     return batch
 
 
-def _noise(rng: Generator, shape: tuple[int, ...], dtype: str) -> Array:
-    return rng.integers(0, np.iinfo(dtype).max, shape, np.dtype(dtype), endpoint=True)
-
-
 def _fill_product(rng: Generator, form: Mma, batch: Batch, target: Target) -> None:
     if form.family == "wgmma":
-        batch.inputs.update(_tiles(rng, form, batch.variant, len(batch)))
+        batch.inputs.update(_tiles(rng, form, batch.variant, len(batch), target))
     elif form.container_bits > min(form.a.bits, form.b.bits):
         batch.inputs["a"][...] = batch.inputs["b"][...] = 0  # PTX wants the padding zero
-    output = fragment(form, "D", target)
+    _with_matrices(rng, batch, target)
+
+
+def _with_matrices(rng: Generator, batch: Batch, target: Target) -> Batch:
+    form = batch.product(target)
+    assert form is not None
+    parts, shape = 1, (form.m, form.n)
+    if form is batch.form:
+        output = fragment(form, "D", target)
+        parts, shape = output.parts, output.shape
+    plain = "near" if form.a.is_float else "bits"
     drawn = [
-        generate(Draw(rng, form, len(list(run)) * output.parts, *output.shape), name)
+        generate(Draw(rng, form, len(list(run)) * parts, *shape), name.replace(MODIFIERS, plain))
         for name, run in groupby(batch.generators)
     ]
     matrices = {name: np.concatenate([part[name] for part in drawn]) for name in drawn[0]}
     placement.write_matrices(batch, matrices, target)
+    return batch
 
 
-def _tiles(rng: Generator, form: Mma, variant: Variant, cases: int) -> dict[str, Array]:
+def _tiles(
+    rng: Generator, form: Mma, variant: Variant, cases: int, target: Target
+) -> dict[str, Array]:
     names = ["a", "b"] if variant[A_IN_SHARED] else ["b"]
     words = {name: np.zeros(cases, np.uint64) for name in names}
-    spread, size = _FAR if rng.random() < _FAR_SHARE else _NEAR, 0
+    spread, size = FAR if rng.random() < _FAR_SHARE else NEAR, 0
     for case in range(cases):
         end = 0
         for name in names[:: rng.choice((1, -1))]:
-            mn_major = bool(variant.get(f"trans_{name}"))
-            descriptor, end = random_descriptor(rng, form, name, mn_major, end, spread)
+            tile = Tile.of(form, name.upper(), bool(variant.get(f"trans_{name}")))
+            descriptor, end = random_descriptor(
+                rng, tile, end, spread * (rng.random() < 0.5), target
+            )
             words[name][case] = descriptor.encode()
         size = max(size, end)
     scale_d = (rng.random(cases) < 0.9).astype(np.uint32)
@@ -130,7 +174,7 @@ def _strided_memory(
     lines = results_per_case(form) // form.default_stride
     size = int((address + ((lines - 1) * stride + form.default_stride) * bits // 8).max())
     return {
-        "memory": _noise(rng, (len(strided), size + -size % 32), "uint8"),
+        "memory": noise(rng, (len(strided), size + -size % 32), "uint8"),
         "address": address.astype(np.uint32),
         "stride": stride.astype(np.uint32),
     }
@@ -143,6 +187,6 @@ def _scattered_rows(rng: Generator, form: MatrixMove, cases: int) -> dict[str, A
     else:
         chosen = rng.integers(0, rows, (cases, WARP_SIZE))
     return {
-        "memory": _noise(rng, (cases, rows * ROW_BYTES), "uint8"),
+        "memory": noise(rng, (cases, rows * ROW_BYTES), "uint8"),
         "address": (chosen * ROW_BYTES).astype(np.uint32),
     }

@@ -12,7 +12,9 @@ from tcsim.hardware.batch import (
     IMAGE_ALIGNMENT,
     Batch,
     Probed,
+    ctas_of,
     result_field,
+    threads_of,
     uses_shared,
     variants,
 )  # fmt: skip
@@ -99,14 +101,14 @@ class CudaDevice:
         pointers = self._upload([named[name] for name in probes.pointer_names(batch.form)])
         variant = variants(batch.form).index(batch.variant)
         # Each argument gets 8 bytes; the driver reads the low 4 of the 32-bit ones.
-        values = np.array([*pointers, variant, batch.image_bytes], np.uint64)
+        values = np.array([*pointers, variant, *map(batch.size_of, ("memory", "tmem"))], np.uint64)
         arguments = values.ctypes.data + 8 * np.arange(len(values), dtype=np.uint64)
 
         kernel = self._kernel(batch.form)
-        shared = batch.image_bytes + IMAGE_ALIGNMENT if uses_shared(batch.form) else 0
+        shared = batch.size_of("memory") + IMAGE_ALIGNMENT if uses_shared(batch.form) else 0
         limit = self._cuda.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         self._call("cuFuncSetAttribute", kernel, limit, shared)
-        grid, block = (len(batch), 1, 1), (batch.form.threads, 1, 1)
+        grid, block = (len(batch) * ctas_of(batch.form), 1, 1), (threads_of(batch.form), 1, 1)
         self._call("cuLaunchKernel", kernel, *grid, *block, shared, 0, arguments.ctypes.data, 0)
         self._wait()
         self._call("cuMemcpyDtoH", result.ctypes.data, pointers[-1], result.nbytes)

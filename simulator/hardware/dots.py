@@ -6,7 +6,6 @@ import numpy as np
 
 from tcsim.hardware.batch import Batch
 from tcsim.hardware.placement import read_matrices
-from tcsim.isa.instructions import Mma
 from tcsim.isa.targets import Target
 from tcsim.numerics.arrays import Array
 from tcsim.numerics.positions import from_nibbles
@@ -26,20 +25,24 @@ class Dots:
 
 
 def dots_at(batch: Batch, index: Index, target: Target) -> Dots:
-    form, matrices = batch.form, read_matrices(batch, target)
-    assert isinstance(form, Mma)
+    form, matrices = batch.product(target), read_matrices(batch, target)
+    assert form is not None
     case, part, row, column = index
     a, b = matrices["a"][case, part, row], matrices["b"][case, part, :, column]
     if form.sparse:
         b = np.take_along_axis(b, from_nibbles(matrices["metadata"][case, part, row], form), axis=1)
     a, b = (
-        bits ^ bits.dtype.type(format.sign_mask * (batch.variant.get(scale) == -1))
-        for bits, format, scale in ((a, form.a, "scale_a"), (b, form.b, "scale_b"))
+        bits ^ bits.dtype.type(format.sign_mask * _is_negated(batch, side))
+        for bits, format, side in ((a, form.a, "a"), (b, form.b, "b"))
     )
     c = matrices["c"][index]
-    if "scale_d" in batch.inputs:
-        c = c * (batch.inputs["scale_d"][case] != 0)
+    for name in batch.inputs.keys() & {"scale_d", "enable_input_d"}:
+        c = c * (batch.inputs[name][case] != 0)
     if not form.scale:
         return Dots(a, b, c, *[np.zeros((len(c), 0), np.uint8)] * 2)
     scale_a, scale_b = matrices["block_scale_a"], matrices["block_scale_b"]
     return Dots(a, b, c, scale_a[case, part, row], scale_b[case, part, :, column])
+
+
+def _is_negated(batch: Batch, side: str) -> bool:
+    return batch.variant.get(f"scale_{side}") == -1 or getattr(batch.idesc, f"negate_{side}", False)

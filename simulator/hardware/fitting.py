@@ -15,6 +15,7 @@ from tcsim.hardware.dots import Dots, dots_at
 from tcsim.hardware.placement import read_result
 from tcsim.hardware.recording import Recording
 from tcsim.hardware.search import block_sums
+from tcsim.hardware.tensor_cases import MODIFIERS
 from tcsim.isa.errors import FileError
 from tcsim.isa.formats import F16, F32, F64, S32
 from tcsim.isa.instructions import Mma
@@ -45,8 +46,14 @@ def fit(
         source = recordings.from_arrays(arrays, path)
     kinds: dict[object, tuple[Mma, list[Batch]]] = {}
     for batch in source.batches:
-        if isinstance(batch.form, Mma):
-            kinds.setdefault(batch.form.arithmetic_key, (batch.form, []))[1].append(batch)
+        # A mask or a scaled D is more than a dot product.
+        plain = [case for case, name in enumerate(batch.generators) if name != MODIFIERS]
+        if (
+            (form := batch.product(source.card.target))
+            and plain
+            and "scale_input_d" not in batch.variant
+        ):
+            kinds.setdefault(form.arithmetic_key, (form, []))[1].append(batch.select(plain))
     rules: dict[Mma, FittedRule | None] = {}
     for form, recorded in kinds.values():
         rules[form] = _fit_rule(form, *_sample(recorded, source.card.target))

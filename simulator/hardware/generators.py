@@ -9,7 +9,7 @@ from numpy.random import Generator
 
 from tcsim.hardware import values
 from tcsim.hardware.values import Shape, chance, thinned
-from tcsim.isa.formats import F16, F64, Format
+from tcsim.isa.formats import F16, F64, UE4M3, Format
 from tcsim.isa.instructions import Mma
 from tcsim.numerics.arrays import DTYPES, UNSIGNED, Array, bits_of
 from tcsim.numerics.positions import from_nibbles
@@ -183,6 +183,28 @@ def special(draw: Draw) -> Matrices:
     }
 
 
+def disputed(draw: Draw) -> Matrices:
+    """In every result, the dot product on which the published models of block scaling differ."""
+    form = draw.form
+    assert form.scale
+    if form.scale is UE4M3:  # whether runs of 16 or of 4 are cut
+        terms = {0: (1.0, 1.0), 16: (-1.0, 1.0), 32: (0.5, 0.5), 36: (0.5, 0.5)}
+        scales = [[0x78, 0x78, 0x01, 0x00]] * 2
+    else:  # whether there is a floor
+        tiny = [2.0 ** max(x.min_exponent - x.fraction_bits, -9) for x in (form.a, form.b)]
+        terms = {0: (1.0, 1.0), form.stored_k // 2: (-tiny[0], tiny[1])}
+        scales = [[form.scale.bias - exponent] * form.scales_per_row for exponent in (72, 73)]
+    numbers = {name: np.zeros(shape) for name, shape in draw.shapes.items()}
+    group = form.group_size if form.sparse else 1  # whichever row of its group an element picks
+    for k, (left, right) in terms.items():
+        numbers["a"][..., k] = left
+        numbers["b"][:, k * form.k // form.stored_k :][:, :group] = right
+    return {name: bits_of(x.astype(DTYPES[draw.formats[name]])) for name, x in numbers.items()} | {
+        "block_scale_a": np.tile(np.array(scales[0], np.uint8), (draw.count, draw.m, 1)),
+        "block_scale_b": np.tile(np.array(scales[1], np.uint8)[:, None], (draw.count, 1, draw.n)),
+    }
+
+
 def finite(draw: Draw) -> Matrices:
     return draw.each(values.any_finite)
 
@@ -216,7 +238,8 @@ _INTEGER = bits, extremes, saturation
 
 
 def generators_for(form: Mma) -> dict[str, Callable[[Draw], Matrices]]:
-    return {make.__name__: make for make in (_FLOAT if form.a.is_float else _INTEGER)}
+    chosen = (*_FLOAT, *[disputed] * bool(form.scale)) if form.a.is_float else _INTEGER
+    return {make.__name__: make for make in chosen}
 
 
 def generate(draw: Draw, name: str) -> Matrices:
@@ -225,7 +248,7 @@ def generate(draw: Draw, name: str) -> Matrices:
     matrices = generators_for(form)[name](draw)
     if form.sparse:
         matrices["metadata"] = draw.nibbles
-    if form.scale:
+    if form.scale and "block_scale_a" not in matrices:
         span = _SCALE_EXPONENTS.get(name, (-1, 1))
         shapes = (draw.m, form.scales_per_row), (form.scales_per_row, draw.n)
         for side, shape in zip("ab", shapes, strict=True):

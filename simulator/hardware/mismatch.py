@@ -9,7 +9,7 @@ from tcsim.hardware.batch import Batch, is_store
 from tcsim.hardware.device import Device
 from tcsim.hardware.dots import dots_at
 from tcsim.hardware.simulation import simulate
-from tcsim.isa.instructions import MatrixMove, Mma
+from tcsim.isa.instructions import MatrixMove, WmmaAccess
 from tcsim.isa.targets import Target
 from tcsim.numerics.arrays import UNSIGNED, Array
 from tcsim.numerics.positions import from_nibbles
@@ -26,11 +26,13 @@ class Mismatch:
     where: str
     gpu: str
     tcsim: str
-    operands: dict[str, str]  # of its dot product; zero products are left out
+    operands: dict[str, str]  # of its dot product; terms of two zeros are left out
     note: str = ""
 
     def __str__(self) -> str:
         variant = "".join(f", {name} = {value}" for name, value in self.case.variant.items())
+        if self.case.idesc is not None:
+            variant += f", idesc = {self.case.idesc.encode():#010x}"
         rows = {**self.operands, "GPU": self.gpu, "tcsim": self.tcsim}
         lines = [f"{self.case.form}{variant}", f"{self.where}, {self.case.generators[0]} inputs"]
         lines += [f"{name:>8}  {text}" for name, text in rows.items()]
@@ -43,15 +45,20 @@ def compare(batch: Batch, target: Target) -> tuple[int, Mismatch | None]:
     simulated = simulate(batch, target)
     if np.array_equal(simulated, batch.result):
         return 0, None
-    differs = _elements(batch, batch.result, target) != _elements(batch, simulated, target)
-    case, *place = np.argwhere(differs)[0].tolist()
-    return int(differs.sum()), _describe(batch.select([case]), tuple(place), target)
+    # tcgen05's result is a whole image, which may differ outside D.
+    for raw in (False, True):
+        gpu, ours = (_elements(batch, result, target, raw) for result in (batch.result, simulated))
+        if len(places := np.argwhere(gpu != ours)):
+            break
+    case, *place = places[0].tolist()
+    return len(places), _describe(batch.select([case]), tuple(place), target, raw)
 
 
 def shrink(found: Mismatch, device: Device) -> Mismatch:
     """Zero all other elements, then every term that the difference does not need."""
-    case, form, target = found.case, found.case.form, device.card.target
-    if not isinstance(form, Mma):
+    case, target = found.case, device.card.target
+    form = case.product(target)
+    if form is None or not found.operands:
         return found
     place = tuple(np.argwhere(_differences(case, target))[0, 1:].tolist())
 
@@ -82,18 +89,19 @@ def _differences(batch: Batch, target: Target) -> Array:
     return np.asarray(gpu != simulated)
 
 
-def _elements(batch: Batch, result: Array, target: Target) -> Array:
+def _elements(batch: Batch, result: Array, target: Target, raw: bool = False) -> Array:
     form = batch.form
-    if isinstance(form, Mma):
+    if batch.product(target) and not raw:
         return placement.read_result(batch, result, target)
-    size = form.element_bits // 8 if isinstance(form, MatrixMove) else form.format.itemsize
-    return result.view(UNSIGNED[size])
+    if isinstance(form, MatrixMove):
+        return result.view(UNSIGNED[form.element_bits // 8])
+    return result.view(UNSIGNED[form.format.itemsize]) if isinstance(form, WmmaAccess) else result
 
 
 def _isolated(case: Batch, place: Place, choices: list[list[int]], target: Target) -> Batch:
     """For each choice, the case with only those terms of one dot product."""
-    form, (part, row, column) = case.form, place
-    assert isinstance(form, Mma)
+    form, (part, row, column) = case.product(target), place
+    assert form is not None
     trial = case.select([0] * len(choices))
     given = placement.read_matrices(trial, target)
     kept = {name: np.zeros_like(given[name]) for name in "abc"}
@@ -112,20 +120,23 @@ def _isolated(case: Batch, place: Place, choices: list[list[int]], target: Targe
     return trial
 
 
-def _describe(case: Batch, place: Place, target: Target) -> Mismatch:
-    form = case.form
+def _describe(case: Batch, place: Place, target: Target, raw: bool = False) -> Mismatch:
+    form = case.product(target)
     assert case.result is not None
     gpu, simulated = (
-        _hex(_elements(case, result, target)[0][place])
+        _hex(_elements(case, result, target, raw)[0][place])
         for result in (case.result, simulate(case, target))
     )
-    if is_store(form):
+    if is_store(case.form):
         return Mismatch(case, f"byte {place[0] * (len(gpu) - 2) // 2:#x}", gpu, simulated, {})
-    if not isinstance(form, Mma):
-        return Mismatch(case, f"thread {place[0]}, element {place[1]}", gpu, simulated, {})
+    if form is None or raw:
+        axes = ("thread", "element") if len(place) == 2 else ("CTA", "lane", "column")
+        where = ", ".join(f"{axis} {index}" for axis, index in zip(axes, place, strict=True))
+        return Mismatch(case, where, gpu, simulated, {})
 
     dot = dots_at(case, tuple(np.array([index]) for index in (0, *place)), target)
-    ks = np.flatnonzero(dot.a[0] | dot.b[0])
+    sizes = (x & (f.nan if f.is_float else 0xFF) for x, f in ((dot.a, form.a), (dot.b, form.b)))
+    ks = np.flatnonzero(np.logical_or(*sizes))
     width = 2 + 2 * dot.a.itemsize
     operands = {"k": " ".join(f"{k:>{width}}" for k in ks), "a": _hex(dot.a[0, ks])}
     operands |= {"b": _hex(dot.b[0, ks]), "c": _hex(dot.c)}

@@ -4,19 +4,23 @@ This aims the inputs and explains a mismatch. It cannot hide a wrong layout: the
 other elements than the simulator does.
 """
 
+import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from tcsim.fragments import tcgen05
 from tcsim.fragments.lookup import in_shared
 from tcsim.fragments.table import Table
 from tcsim.hardware.batch import Batch, Variant
 from tcsim.hardware.generators import Matrices
 from tcsim.isa.formats import Format
-from tcsim.isa.instructions import Mma
+from tcsim.isa.instructions import Mma, Tcgen05Mma
 from tcsim.isa.smem_descriptor import SmemDescriptor
 from tcsim.isa.targets import Target
+from tcsim.isa.zero_column_mask import ZeroColumnMask
 from tcsim.machine import operands
 from tcsim.machine.products import Fragment, fragment
 from tcsim.numerics.arrays import UNSIGNED, Array
@@ -27,7 +31,7 @@ _MATRICES = "a", "b", "c", "metadata", "block_scale_a", "block_scale_b"
 class _Place(NamedTuple):
     cases: slice
     storage: Array  # [case, bytes]
-    table: Table
+    table: Table  # goes on with any copies that must be written too
     shape: tuple[int, ...]  # parts, rows, columns
     format: Format
 
@@ -43,13 +47,15 @@ def fragment_of(form: Mma, variant: Variant, name: str, target: Target) -> Fragm
 
 def read_matrices(batch: Batch, target: Target) -> Matrices:
     """Bit patterns, [case, part, row, column]. Volta's quad pairs are four parts."""
-    names = [name for name in _MATRICES if name in batch.inputs]
+    names = [name for name in _MATRICES if name in batch.inputs or name == "c"]
     return {name: np.concatenate(list(map(_read, _places(batch, name, target)))) for name in names}
 
 
 def read_result(batch: Batch, result: Array, target: Target) -> Array:
-    assert isinstance(batch.form, Mma)
-    return _read(_in_registers(fragment(batch.form, "D", target), result))
+    if isinstance(batch.form, Mma):
+        return _read(_in_registers(fragment(batch.form, "D", target), result))
+    after = replace(batch, inputs=batch.inputs | {"tmem": result})
+    return np.concatenate(list(map(_read, _places(after, "c", target))))
 
 
 def write_matrices(batch: Batch, matrices: Matrices, target: Target) -> None:
@@ -58,20 +64,28 @@ def write_matrices(batch: Batch, matrices: Matrices, target: Target) -> None:
         items = np.ascontiguousarray(elements).reshape(len(batch), -1)
         for place in _places(batch, name, target):
             chosen, table = items[place.cases], place.table
-            if batch.inputs[name].ndim == 1:
+            if (
+                name in ("a", "b")
+                and batch.inputs[name].shape[1:] == ()
+                and len(table) == chosen.size
+            ):
                 order = np.argsort(chosen[0] != 0, kind="stable")
                 chosen, table = chosen.take(order, axis=1), operands.flattened(table[order])
             operands.scatter(chosen.view(np.uint8), table, place.format, place.storage)
 
 
 def _read(place: _Place) -> Array:
-    elements = operands.gather(place.storage, place.table, place.format)
+    elements = operands.gather(place.storage, place.table[: math.prod(place.shape)], place.format)
     return elements.view(UNSIGNED[place.format.itemsize]).reshape(-1, *place.shape)
 
 
 def _places(batch: Batch, name: str, target: Target) -> Iterator[_Place]:
-    form, given = batch.form, batch.inputs[name]
+    form = batch.form
+    if isinstance(form, Tcgen05Mma):
+        yield from (_of_tcgen05(batch, form, name, case, target) for case in range(len(batch)))
+        return
     assert isinstance(form, Mma)
+    given = batch.inputs[name]
     if given.ndim > 1:
         yield _in_registers(fragment_of(form, batch.variant, name, target), given)
         return
@@ -80,6 +94,25 @@ def _places(batch: Batch, name: str, target: Target) -> Iterator[_Place]:
         layout = in_shared(form, name.upper(), SmemDescriptor.decode(word, target), mn_major)
         one, table = slice(case, case + 1), operands.flattened(layout.bit_numbers)
         yield _Place(one, batch.inputs["memory"][one], table, (1, *layout.shape), layout.format)
+
+
+def _of_tcgen05(batch: Batch, form: Tcgen05Mma, name: str, case: int, target: Target) -> _Place:
+    value = batch.inputs["d" if name == "c" else name][case]
+    operand = {"a": "A", "b": "B", "c": "D"}.get(name, name)
+    if value.dtype == np.uint64:
+        masks = batch.inputs.get("zero_column_mask", np.zeros(len(batch), int))
+        shift = ZeroColumnMask.decode(masks[case]).column_shift * (name == "b")
+        tile = SmemDescriptor.decode(value, target)
+        layout = tcgen05.in_shared_memory(form, batch.idesc, operand, tile, target, shift)
+    else:
+        layout = tcgen05.in_tensor_memory(form, batch.idesc, operand, int(value), target)
+    image = batch.inputs["memory" if value.dtype == np.uint64 else "tmem"][case]
+    coordinates = np.unravel_index(layout.bit_numbers, layout.space.extents)
+    table = operands.flattened(
+        np.ravel_multi_index(coordinates, (*image.shape, 8 * image.itemsize))
+    )
+    storage = image.reshape(1, -1).view(np.uint8)
+    return _Place(slice(case, case + 1), storage, table, (1, *layout.shape), layout.format)
 
 
 def _in_registers(part: Fragment, registers: Array) -> _Place:

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from tcsim.files.arrays import Arrays, read_npz, write_npz
-from tcsim.hardware.batch import Batch, Probed, input_fields, result_field, variants
+from tcsim.fragments.spaces import COLUMNS
+from tcsim.hardware.batch import Batch, has_probe, input_fields, result_field, variants
 from tcsim.hardware.device import Card
 from tcsim.isa.errors import Error, FileError
 from tcsim.isa.parser import parse
@@ -90,21 +91,26 @@ def _entry(mapping: Any, key: str, kind: type) -> Any:
 
 def _batch(entry: Any, number: int, arrays: Arrays, target: Target) -> Batch:
     form, given = parse(_entry(entry, "instruction", str), target), _entry(entry, "variant", dict)
-    if not isinstance(form, Probed) or form.undefined or given not in variants(form):
+    if not has_probe(form) or given not in variants(form):
         raise FileError(f"batch {number} is of {form} with {given}, which has no probe.")
     variant = variants(form)[variants(form).index(given)]
     generators = tuple(map(str, _entry(entry, "generators", list)))
     if not generators:
         raise FileError(f"batch {number} has no cases.")
-    image_bytes = arrays.get(f"{number}/memory", np.zeros(0)).size // len(generators)
-    if image_bytes % _IMAGE_UNIT or image_bytes > target.shared_bytes:
-        raise FileError(f"{number}/memory has images of {image_bytes} bytes.")
+    sizes = {}
+    for name, unit, limit in (("memory", _IMAGE_UNIT, target.shared_bytes), ("tmem", 1, COLUMNS)):
+        [sizes[name]] = np.shape(arrays.get(f"{number}/{name}", ()))[-1:] or [0]
+        if sizes[name] % unit or sizes[name] > limit:
+            raise FileError(f"{number}/{name} has images of size {sizes[name]}.")
     named = {}
     for name, field in (input_fields(form, variant) | {"result": result_field(form)}).items():
-        key, shape = f"{number}/{name}", (len(generators), *(n or image_bytes for n in field.shape))
+        key = f"{number}/{name}"
+        shape = len(generators), *(sizes[n] if isinstance(n, str) else n for n in field.shape)
         array = as_array(arrays.get(key), key)
         if array.shape != shape or array.dtype != field.dtype:
             raise FileError(f"{key} is missing, or is not {field.dtype} {shape}.")
         named[name] = np.ascontiguousarray(array)
+    if len(set(named.get("idesc", ()))) > 1:
+        raise FileError(f"the cases of batch {number} do not share one idesc.")
     result = named.pop("result")
     return Batch(form, variant, generators, named, result)

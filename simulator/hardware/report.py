@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from tcsim.hardware.batch import Batch, results_per_case
+from tcsim.hardware.batch import Batch
 from tcsim.hardware.device import Card
 from tcsim.hardware.mismatch import Mismatch, compare
 from tcsim.hardware.recording import Recording
@@ -28,7 +28,7 @@ class Outcome:
     def add(self, batch: Batch, target: Target) -> None:
         mismatches, example = compare(batch, target)
         self._variants.add(tuple(batch.variant.values()))
-        self.results += len(batch) * results_per_case(batch.form)
+        self.results += batch.result_count(target)
         self.mismatches += mismatches
         self.example = self.example or example
 

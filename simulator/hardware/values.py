@@ -11,6 +11,10 @@ from tcsim.numerics.arrays import DTYPES, UNSIGNED, Array
 Shape = tuple[int, ...]
 
 
+def noise(rng: Generator, shape: Shape, dtype: str) -> Array:
+    return rng.integers(0, np.iinfo(dtype).max, shape, np.dtype(dtype), endpoint=True)
+
+
 def any_bits(rng: Generator, format: Format, shape: Shape) -> Array:
     return rng.integers(0, 1 << format.bits, shape, UNSIGNED[format.itemsize])
 

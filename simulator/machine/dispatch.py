@@ -6,10 +6,30 @@ from functools import lru_cache
 from inspect import Parameter, signature
 from typing import Any
 
-from tcsim.isa.errors import InvalidOperand, NotModelled, suggestion
-from tcsim.isa.instructions import Instruction, MatrixMove, Mma, Ordering, WmmaAccess
-from tcsim.machine import hazards, moves, products, wgmma, wmma_access
+from tcsim.isa.errors import InvalidOperand, suggestion
+from tcsim.isa.instructions import (
+    Control,
+    Instruction,
+    Mma,
+    Tcgen05Mma,
+    TmemCopy,
+    TmemMove,
+    WmmaAccess,
+)  # fmt: skip
+from tcsim.isa.pasted import integer
+from tcsim.machine import (
+    allocation,
+    clocks,
+    mbarriers,
+    moves,
+    products,
+    tcgen05,
+    tensor_moves,
+    wgmma,
+    wmma_access,
+)  # fmt: skip
 from tcsim.machine.core import Call
+from tcsim.machine.state import AGENTS_PER_CTA, LOAD, STORE
 
 _SCALE_IDS = "byte_id_a", "thread_id_a", "byte_id_b", "thread_id_b"
 
@@ -31,27 +51,34 @@ class Handler:
                     raise InvalidOperand(
                         f"{name} = {value}, but the instruction's text says {written[name]}."
                     )
-            elif name not in self.idle or not (value is None or (_is_scalar(value) and value == 0)):
+            elif name not in self.idle or not (value is None or _number(value) == 0):
                 known = self.required + self.optional
                 raise InvalidOperand(
                     f"{form} has no operand {name}.{suggestion(name, known)} "
                     f"It takes {', '.join(known) or 'none'}."
                 )
-        merged = {**written, **given} if written else given
+        # An operand of its siblings that is given as 0 is left out.
+        merged = {name: x for name, x in {**written, **given}.items() if name not in self.idle}
+        if stray := [name for name in self.idle if written.get(name)]:
+            raise InvalidOperand(f"The text gives {stray[0]}, and {form} has no such operand.")
         for name in self.required:
             if merged.get(name) is None:
                 raise InvalidOperand(f"{form} needs the operand {name}.")
         return merged
 
 
-def _is_scalar(value: Any) -> bool:
-    return isinstance(value, int) or getattr(value, "shape", None) == ()
+def _number(value: Any) -> int | None:
+    try:
+        return integer(value, "")
+    except InvalidOperand:
+        return None
 
 
 def _differs(name: str, value: Any, literal: int) -> bool:
-    if not _is_scalar(value):
-        return True
-    return bool(value) != bool(literal) if name == "scale_d" else bool(value != literal)
+    number = _number(value)
+    if number is not None and name in ("scale_d", "enable_input_d"):
+        return bool(number) != bool(literal)
+    return number != literal
 
 
 @lru_cache(maxsize=4096)
@@ -59,48 +86,78 @@ def handler_for(form: Instruction) -> Handler:
     form.require_defined()
     run = _function(form)
     keywords = [p for p in signature(run).parameters.values() if p.kind is Parameter.KEYWORD_ONLY]
-    required = [p.name for p in keywords if p.default is Parameter.empty]
-    idle: list[str] = []
-    if isinstance(form, Mma):
-        scales = ["block_scale_a", "block_scale_b"]
-        required += ["metadata"] * form.sparse + scales * bool(form.scale)
-        idle += ["metadata", "selector"] * (not form.sparse)
-        idle += [*scales, *_SCALE_IDS] * (not form.scale and form.family != "wgmma")
+    needed, allowed = _particulars(form)
+    required = [p.name for p in keywords if p.default is Parameter.empty or needed.get(p.name)]
+    idle = [p.name for p in keywords if not (needed | allowed).get(p.name, True)]
     optional = [p.name for p in keywords if p.name not in required + idle]
     return Handler(run, tuple(required), tuple(optional), tuple(idle))
+
+
+def _particulars(form: Instruction) -> tuple[dict[str, bool], dict[str, bool]]:
+    """Of the operands that only some forms have: whether this one needs each, or may take it."""
+    if isinstance(form, TmemMove):
+        return {"half_split_offset": form.shape == "16x32bx2"}, {}
+    if not isinstance(form, Mma | Tcgen05Mma):
+        return {}, {}
+    scaled = form.scales_per_row > 0
+    needed = {"metadata": form.sparse, "block_scale_a": scaled, "block_scale_b": scaled}
+    if isinstance(form, Mma):
+        return needed, {"selector": form.sparse, **dict.fromkeys(_SCALE_IDS, scaled)}
+    return needed, {
+        "disable_output_lane": not (scaled or form.weight_stationary),
+        "scale_input_d": form.kind in ("f16", "tf32") and not form.weight_stationary,
+        "zero_column_mask": form.weight_stationary,
+    }
 
 
 def _function(form: Instruction) -> Callable[..., Any]:
     match form:
         case Mma():
             return wgmma.mma_async if form.family == "wgmma" else products.mma
-        case MatrixMove():
-            return _MOVES[form.family]
         case WmmaAccess():
             return wmma_access.store if form.operand == "D" else wmma_access.load
-        case Ordering():
-            return _wait if form.action == "wait" else _order
-    raise NotModelled(f"{form}: tcsim has its arithmetic, in matmul, but cannot execute it.")
+        case Tcgen05Mma():
+            return tcgen05.mma
+        case TmemMove():
+            return tensor_moves.store if form.stores else tensor_moves.load
+        case TmemCopy():
+            return tensor_moves.copy
+    return _BY_NAME[form.action if isinstance(form, Control) else form.family]
 
 
-_MOVES: dict[str, Callable[..., Any]] = {
+def _for_its_warps(rule: Callable[..., None], *arguments: int) -> Callable[[Call, Control], None]:
+    return lambda call, form: rule(call.core.state, *arguments, call.first, call.warps)
+
+
+def _cluster_barrier(call: Call, form: Control) -> None:
+    clocks.barrier(call.core.state, 0, call.core.ctas * AGENTS_PER_CTA)
+
+
+# Without `warp`, every warp of the CTA runs these.
+COLLECTIVE: dict[str, Callable[..., Any]] = {
+    "barrier": _for_its_warps(clocks.barrier),
+    "cluster_barrier": _cluster_barrier,
+    "proxy_fence": _for_its_warps(clocks.proxy_fence),
+    "fence_before": _for_its_warps(clocks.fence_before_sync),
+    "fence_after": _for_its_warps(clocks.fence_after_sync),
+    "wait_loads": _for_its_warps(clocks.wait_all, LOAD),
+    "wait_stores": _for_its_warps(clocks.wait_all, STORE),
+    "mbarrier_wait": mbarriers.try_wait,
+}
+_BY_NAME: dict[str, Callable[..., Any]] = {
     "ldmatrix": moves.ldmatrix,
     "stmatrix": moves.stmatrix,
     "movmatrix": moves.movmatrix,
+    "wgmma_fence": wgmma.register_fence,
+    "commit_group": wgmma.commit_group,
+    "wait_group": wgmma.wait_group,
+    "mbarrier_init": mbarriers.init,
+    "mbarrier_arrive": mbarriers.arrive,
+    "commit": mbarriers.commit,
+    "commit_multicast": mbarriers.commit_multicast,
+    "alloc": allocation.alloc,
+    "dealloc": allocation.dealloc,
+    "relinquish": allocation.relinquish,
+    "shift": tensor_moves.shift,
+    **COLLECTIVE,
 }
-
-
-def _wait(call: Call, form: Ordering, *, pending: int) -> None:
-    wgmma.wait_group(call, pending)
-
-
-def _order(call: Call, form: Ordering) -> None:
-    match form.action:
-        case "register_fence":
-            wgmma.register_fence(call)
-        case "commit":
-            wgmma.commit_group(call)
-        case "proxy_fence":
-            hazards.proxy_fence(call.core.state, call.first, call.warps)
-        case "barrier":
-            hazards.barrier(call.core.state, call.first, call.warps)

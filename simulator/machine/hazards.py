@@ -1,20 +1,25 @@
 """The rules that order accesses to memory. They never depend on timing.
 
-A footprint is [line, (its number, a mask of its bytes)]. Warps are `first` to `first + count`.
+A footprint is [line, (its number, a mask of its bytes)], counted from the line `origin`. The access
+is made by `agent`, for the warps `first` to `first + count`.
 """
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tcsim.machine.clocks import known, role_of, warp_of
 from tcsim.machine.state import (
-    AGENTS_PER_CTA,
+    ACQUIRED,
     FENCED,
+    ISSUED,
     LINE_BYTES,
+    LOAD,
     MASK_BITS,
+    MMA,
     ORDERED,
-    QUEUE,
     READ,
     SITE_BITS,
+    WARP,
     WRITE,
     State,
 )  # fmt: skip
@@ -22,7 +27,8 @@ from tcsim.numerics.jit import compiled
 
 Footprint = NDArray[np.int32]
 
-NONE, UNORDERED, UNFINISHED, UNFENCED = range(4)
+# What is missing between two accesses, from the mildest on.
+NOTHING, THREAD_FENCE, PIPELINE, PROXY_FENCE, BARRIER, WAIT = range(6)
 _STAMP_SHIFT = MASK_BITS + SITE_BITS
 
 
@@ -44,36 +50,51 @@ def footprint(bit_numbers: NDArray[np.int32], bits: int) -> Footprint:
 
 @compiled
 def find_conflict(
-    state: State, lines: Footprint, origin: int, access: int, agent: int, first: int, count: int
-) -> tuple[int, int, int, int, int]:
-    """An earlier access that this one may overtake: what is missing, and its kind, agent, site
-    and byte. `origin` is the first line of the CTA's memory."""
+    state: State, lines: Footprint, origin: int, in_tensor: bool, access: int, agent: int,
+    follows: int, first: int, count: int,
+) -> tuple[int, int, int, int, int]:  # fmt: skip
+    """The worst earlier access that this one may overtake: what is missing, and that access's kind,
+    agent, site and byte. `follows` is a mask of the roles that it is pipelined after."""
+    worst = NOTHING, 0, 0, 0, 0
     for earlier in (WRITE, READ):
         for other in range(len(state.now) if access == WRITE or earlier == WRITE else 0):
             if other == agent or not state.latest[earlier, other]:
                 continue
-            ordered = _known(state, ORDERED, first, count, other)
-            crosses_proxy = _is_queue(agent) and not _is_queue(other) and earlier == WRITE
-            safe = _known(state, FENCED, first, count, other) if crosses_proxy else ordered
+            mine, theirs, own = role_of(agent), role_of(other), warp_of(other) == first
+            ordered = safe = known(state, ORDERED, first, count, other)
+            fence = THREAD_FENCE if in_tensor else PROXY_FENCE
+            if follows >> theirs & 1:
+                issued = state.now[other] if own else known(state, ISSUED, first, count, other)
+                ordered = safe = max(ordered, issued)
+            elif mine != WARP and (
+                theirs != WARP if in_tensor else theirs == WARP and earlier == WRITE
+            ):
+                safe = known(state, ACQUIRED if in_tensor else FENCED, first, count, other)
             for index in range(len(lines) if state.latest[earlier, other] > safe else 0):
                 mark = state.marks[earlier, other, origin + lines[index, 0]]
                 stamp, common = mark >> _STAMP_SHIFT, mark & lines[index, 1]
-                if stamp > safe and common:
-                    missing = UNFENCED if stamp <= ordered else UNORDERED
-                    if _is_queue(other) and stamp > state.clocks[ORDERED, other - QUEUE, other]:
-                        missing = UNFINISHED
+                if stamp <= safe or not common:
+                    continue
+                missing = fence if stamp <= ordered else BARRIER
+                if (
+                    stamp > ordered
+                    and theirs != WARP
+                    and stamp > state.clocks[ORDERED, warp_of(other), other]
+                ):
+                    missing = PIPELINE if own and MMA <= mine < LOAD and theirs < LOAD else WAIT
+                if missing > worst[0]:
                     site = mark >> MASK_BITS & (1 << SITE_BITS) - 1
-                    return missing, earlier, other, site, _first_byte(lines[index, 0], common)
-    return NONE, 0, 0, 0, 0
+                    worst = missing, earlier, other, site, _first_byte(lines[index, 0], common)
+    return worst
 
 
 @compiled
-def first_unwritten(state: State, lines: Footprint, origin: int) -> int:
-    """The address of a byte that nothing wrote, or -1."""
+def first_byte_in(masks: NDArray[np.uint16], flip: int, lines: Footprint, origin: int) -> int:
+    """The first byte whose bit is set in `masks`, or with flip = -1 is clear; else -1."""
     for index in range(len(lines)):
-        missing = np.int64(lines[index, 1]) & ~np.int64(state.written[origin + lines[index, 0]])
-        if missing:
-            return _first_byte(lines[index, 0], int(missing))
+        found = (np.int64(masks[origin + lines[index, 0]]) ^ flip) & lines[index, 1]
+        if found:
+            return _first_byte(lines[index, 0], found)
     return -1
 
 
@@ -86,72 +107,19 @@ def record(state: State, lines: Footprint, origin: int, access: int, agent: int,
         line, mask = origin + lines[index, 0], np.int64(lines[index, 1])
         if access == WRITE:
             state.written[line] |= mask
+            state.unspecified[line] &= ~mask
         if marks[line] >> _STAMP_SHIFT == stamp:
             mask |= marks[line] & (1 << MASK_BITS) - 1
         marks[line] = stamp << _STAMP_SHIFT | site << MASK_BITS | mask
 
 
 @compiled
-def barrier(state: State, first: int, count: int) -> None:
-    """Whatever one of the warps has done or knows of comes before what any of them does next."""
-    for warp in range(first, first + count):
-        if not _is_queue(warp):
-            _tick(state, warp)
-    for kind in (ORDERED, FENCED):
-        joined = state.clocks[kind, first]
-        for warp in range(first + 1, first + count):
-            for agent in range(len(joined)):
-                joined[agent] = max(joined[agent], state.clocks[kind, warp, agent])
-        for warp in range(first + 1, first + count):
-            for agent in range(len(joined)):
-                state.clocks[kind, warp, agent] = joined[agent]
-
-
-@compiled
-def proxy_fence(state: State, first: int, count: int) -> None:
-    """The stores that these warps know of become visible to asynchronous work that follows."""
-    for warp in range(first, first + count):
-        _tick(state, warp)
-        for agent in range(len(state.now)):
-            state.clocks[FENCED, warp, agent] = state.clocks[ORDERED, warp, agent]
-
-
-@compiled
-def commit(state: State, queue: int) -> None:
-    """Close a group of all the work issued so far."""
-    groups = state.groups[queue]
-    for age in range(len(groups) - 1, 0, -1):
-        groups[age] = groups[age - 1]
-    groups[0] = state.now[queue] - 1
-
-
-@compiled
-def wait(state: State, queue: int, pending: int, first: int, count: int) -> None:
-    """All but the newest `pending` groups are finished, and these warps know it."""
-    for warp in range(first, first + count):
-        known = state.clocks[ORDERED, warp, queue]
-        state.clocks[ORDERED, warp, queue] = max(known, state.groups[queue, pending])
-
-
-@compiled
-def _tick(state: State, warp: int) -> None:
-    state.clocks[ORDERED, warp, warp] = state.now[warp]
-    state.now[warp] += 1
-
-
-@compiled
-def _known(state: State, kind: int, first: int, count: int, other: int) -> int:
-    """The latest stamp of `other` that all of the warps know of."""
-    known = 1 << 31
-    for warp in range(first, first + count):
-        own = kind == ORDERED and warp == other
-        known = min(known, state.now[warp] if own else state.clocks[kind, warp, other])
-    return known
-
-
-@compiled
-def _is_queue(agent: int) -> bool:
-    return agent % AGENTS_PER_CTA >= QUEUE
+def doubt_upper_halves(state: State, lines: Footprint, origin: int) -> None:
+    """Of the cells whose lower halves are the footprint."""
+    for index in range(len(lines)):
+        line, upper = origin + lines[index, 0], lines[index, 1] << 2
+        state.written[line] |= upper
+        state.unspecified[line] |= upper
 
 
 @compiled

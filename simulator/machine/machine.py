@@ -1,25 +1,31 @@
 """`Machine`: one instruction at a time, on registers and memory."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from tcsim.fragments.spaces import Registers
+from tcsim.fragments.spaces import COLUMNS, LANES, Registers
 from tcsim.fragments.table import Layout
 from tcsim.isa.errors import InvalidOperand
 from tcsim.isa.formats import U8
-from tcsim.isa.instructions import Instruction, Ordering
+from tcsim.isa.instructions import Control, Instruction
 from tcsim.isa.parser import parse_statement
 from tcsim.isa.pasted import integer
 from tcsim.isa.targets import MAX_WARPS, WARP_SIZE, Target, find_target
-from tcsim.machine import operands, packing
-from tcsim.machine.core import Call, Core, Region, region_of
-from tcsim.machine.dispatch import handler_for
+from tcsim.machine import allocation, operands, packing
+from tcsim.machine.core import Call, Core
+from tcsim.machine.dispatch import COLLECTIVE, handler_for
 from tcsim.machine.findings import Finding, Reporter
+from tcsim.machine.regions import Region
+from tcsim.machine.state import TENSOR_BYTES, tensor_start
 from tcsim.numerics.arrays import Array, as_array
 
 MAX_CTAS = 2
+
+
+class NoSuchMemory(InvalidOperand, AttributeError):
+    """Also an AttributeError, so that `hasattr` and debuggers work."""
 
 
 class Cta:
@@ -32,6 +38,15 @@ class Cta:
     def smem(self) -> Array:
         """Shared memory, as uint8, from address 0."""
         return self._core.raw_view(self._index, 0, self._core.target.shared_bytes)
+
+    @property
+    def tmem(self) -> Array:
+        """Tensor memory, as uint32 [lane, column]."""
+        target = self._core.target
+        if not target.has_tensor_memory:
+            raise NoSuchMemory(f"{target} has no tensor memory; sm_100a and sm_103a do.")
+        raw = self._core.raw_view(self._index, tensor_start(target), TENSOR_BYTES)
+        return raw.view(np.uint32).reshape(LANES, COLUMNS)
 
 
 class Machine:
@@ -66,6 +81,22 @@ class Machine:
         """The first CTA's shared memory: a raw view."""
         return self.ctas[0].smem
 
+    @property
+    def tmem(self) -> Array:
+        """The first CTA's tensor memory: a raw view."""
+        return self.ctas[0].tmem
+
+    def finish(self) -> None:
+        """The kernel ends: report tensor memory that was never freed. `with` calls this."""
+        allocation.report_leaks(self._core)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        if error_type is None:
+            self.finish()
+
     def execute(
         self, instruction: str | Instruction, *, cta: int = 0, warp: int | None = None,
         **operands: Any,
@@ -95,7 +126,7 @@ class Machine:
             matrix = packing.checked_matrix(_in_memory(where), data)
             if matrix.ndim > 2:
                 raise InvalidOperand(f"data has shape {matrix.shape}: a layout takes one matrix.")
-            call.store(region_of(where), operands.as_items(matrix))
+            call.store(call.region(where), operands.as_items(matrix))
             return
         array = np.frombuffer(data, np.uint8) if isinstance(data, bytes) else as_array(data, "data")
         if array.dtype.hasobject or isinstance(data, list | tuple | int | float | str):
@@ -112,7 +143,7 @@ class Machine:
         if isinstance(where, Layout):
             if size is not None:
                 raise InvalidOperand("size goes with an address; a layout has its own.")
-            return packing.typed(call.load(region_of(_in_memory(where))), where)
+            return packing.typed(call.load(call.region(_in_memory(where))), where)
         if integer(size, "size") == 0:
             return np.zeros(0, np.uint8)
         return np.array(call.load(self._span(where, integer(size, "size")))[0])
@@ -124,7 +155,7 @@ class Machine:
                 f"address = {address}, size = {size} bytes: {self.target} has {limit} bytes of "
                 "shared memory."
             )
-        return Region(8 * (int(address) + np.arange(size, dtype=np.int32)), U8)
+        return Region(8 * (int(address) + np.arange(size, dtype=np.int32)), U8, self._core.target)
 
     def _run(
         self, text: str | Instruction, cta: int, warp: int | None, given: dict[str, Any],
@@ -133,12 +164,15 @@ class Machine:
         form, written = parse_statement(text, self._core.target)
         handler = handler_for(form)
         warps = form.threads // WARP_SIZE
-        if isinstance(form, Ordering) and form.action in ("barrier", "proxy_fence"):
-            if form.action == "barrier" and warp is not None:
+        if isinstance(form, Control) and form.action in COLLECTIVE:
+            if form.family in ("bar", "barrier") and warp is not None:
                 raise InvalidOperand(f"{form} is for every warp of the CTA, so it takes no warp.")
             warps = MAX_WARPS if warp is None else 1
         call = self._call(form.text, cta, warp, warps, synchronised)
-        return handler.run(call, form, **handler.operands(form, given, written))
+        checked = handler.operands(form, given, written)
+        if cta_group := getattr(form, "cta_group", 0):
+            allocation.require_group(call, cta_group)
+        return handler.run(call, form, **checked)
 
     def _call(self, name: str, cta: int, warp: int | None, warps: int, synchronised: bool) -> Call:
         first = 0 if warp is None else integer(warp, "warp")
@@ -149,6 +183,7 @@ class Machine:
         if not 0 <= first < MAX_WARPS or first % warps:
             rule = f"the first of a warpgroup: 0, {warps}, ..." if warps > 1 else "from 0 to"
             raise InvalidOperand(f"warp = {warp}: it must be {rule} {MAX_WARPS - warps}.")
+        self._core.operations += 1
         return Call(self._core, name, int(cta), first, warps, synchronised)
 
 

@@ -11,8 +11,9 @@ from tcsim.isa.errors import InvalidOperand
 from tcsim.isa.instructions import MatrixMove
 from tcsim.isa.targets import WARP_SIZE
 from tcsim.machine import operands
-from tcsim.machine.core import Call, Region
+from tcsim.machine.core import Call
 from tcsim.machine.packing import pack, unpack
+from tcsim.machine.regions import Region
 from tcsim.numerics.arrays import DTYPES, Array, as_array
 
 
@@ -22,7 +23,7 @@ def ldmatrix(call: Call, form: MatrixMove, *, address: Any) -> Array:
     shape = (*rows.shape, layout.shape[1])
     if not rows.size:
         return operands.new_registers(shape[:-2], layout.space)
-    elements = call.load(_region(rows, layout))
+    elements = call.load(_region(call, rows, layout))
     return pack(layout, elements.view(DTYPES[layout.format]).reshape(shape))
 
 
@@ -41,7 +42,7 @@ def stmatrix(call: Call, form: MatrixMove, *, address: Any, d: Any) -> None:
     if (counts > 1).any():
         call.report("race", f"stores several rows at shared byte {addresses[counts > 1][0]:#x}.")
     if rows.size:
-        call.store(_region(rows, layout), matrices.reshape(1, -1).view(np.uint8))
+        call.store(_region(call, rows, layout), matrices.reshape(1, -1).view(np.uint8))
 
 
 def movmatrix(call: Call, form: MatrixMove, *, a: Any) -> Array:
@@ -55,9 +56,9 @@ def _layout(call: Call, form: MatrixMove) -> Layout:
     return layout
 
 
-def _region(rows: Array, layout: Layout) -> Region:
+def _region(call: Call, rows: Array, layout: Layout) -> Region:
     columns = np.arange(layout.shape[1]) * layout.format.bits
-    return Region(rows[..., None] * 8 + columns, layout.format)
+    return Region(rows[..., None] * 8 + columns, layout.format, call.core.target)
 
 
 def _row_addresses(call: Call, form: MatrixMove, address: Any) -> Array:

@@ -51,7 +51,7 @@ def as_items(array: Array) -> Array:
     return array.reshape(-1, math.prod(array.shape[-2:])).view(np.uint8)
 
 
-def flattened(table: Table) -> Table:
+def flattened(table: Array) -> Table:
     flat = np.ascontiguousarray(table, np.int32).reshape(-1)
     flat.flags.writeable = False  # compiled code is specialised to this, so it must be uniform
     return flat

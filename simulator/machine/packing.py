@@ -15,7 +15,7 @@ def pack(layout: Layout, matrix: Any, into: Array | None = None) -> Array:
     """Place a matrix, or a batch of them, as the layout says; every copy is filled.
 
     A register layout gives [..., thread, register]. A memory layout writes `into` an image that
-    starts at address 0, such as `machine.smem`, and returns it.
+    starts at address 0, such as `machine.smem` or `.tmem`, and returns it.
     """
     elements = checked_matrix(layout, matrix)
     if isinstance(layout.space, Registers):
@@ -50,7 +50,9 @@ def unpack(layout: Layout, storage: Any) -> Array:
 
 
 def typed(matrices: Array, layout: Layout, batch: tuple[int, ...] = ()) -> Array:
-    return matrices.view(DTYPES[layout.format]).reshape(*batch, *layout.shape).copy()
+    """If the copies of the elements follow them, they are dropped."""
+    first = matrices.view(DTYPES[layout.format])[:, : layout.bit_numbers[0].size]
+    return first.reshape(*batch, *layout.shape).copy()
 
 
 def layout_of(value: object) -> Layout:
@@ -83,6 +85,8 @@ def _image(layout: Layout, image: Array, name: str) -> Array:
     raw = image.reshape(-1).view(np.uint8)
     raw = raw[: len(raw) // word * word]
     end = -(-(int(layout.bit_numbers.max()) + layout.format.bits) // 8)
+    if end > len(raw) and getattr(layout.space.location(8 * end - 1), "cta", False):
+        raise InvalidOperand("This layout spans two CTAs: use Machine.write or Machine.read.")
     if end > len(raw):
         raise InvalidOperand(f"{name} has {image.nbytes} bytes, and the layout needs {end} bytes.")
     return raw[None]

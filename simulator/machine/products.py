@@ -17,7 +17,7 @@ from tcsim.machine import operands
 from tcsim.machine.core import Call
 from tcsim.numerics import batches
 from tcsim.numerics.arrays import DTYPES, Array
-from tcsim.numerics.model import model_for
+from tcsim.numerics.model import Model, model_for
 from tcsim.numerics.positions import from_nibbles, nibble_table
 
 _QUAD_PAIRS = 4
@@ -87,12 +87,11 @@ def positions(form: Mma, nibbles: Array, layout: Layout) -> Array:
     return batches.as_bytes(from_nibbles(groups, form), (len(groups),))
 
 
-def multiply(form: Mma, target: Target, inputs: list[Array], shape: tuple[int, ...]) -> Array:
+def multiply(model: Model, inputs: list[Array], shape: tuple[int, ...]) -> Array:
     """D, of that shape, from the gathered A, B, C, positions and both scales."""
-    model = model_for(form, target)
-    d = np.empty(shape, DTYPES[form.d])
+    d = np.empty(shape, DTYPES[model.recipe.d])
     if d.size:
-        batches.run(model.plan, inputs, d, form.stored_k, 0)
+        batches.run(model.plan, inputs, d, model.recipe.k, 0)
     model.warn_if_unverified(d)
     return d
 
@@ -100,7 +99,7 @@ def multiply(form: Mma, target: Target, inputs: list[Array], shape: tuple[int, .
 def into_registers(form: Mma, target: Target, inputs: list[Array], batch: tuple[int, ...]) -> Array:
     output = fragment(form, "D", target)
     count = math.prod(batch)
-    d = multiply(form, target, inputs, (count, output.parts, *output.shape))
+    d = multiply(model_for(form, target), inputs, (count, output.parts, *output.shape))
     result = operands.new_registers(batch, output.layout.space)
     if count:
         matrices = d.reshape(count, -1).view(np.uint8)

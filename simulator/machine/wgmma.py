@@ -7,14 +7,15 @@ import numpy as np
 
 from tcsim.fragments.lookup import in_shared
 from tcsim.isa.errors import InvalidOperand
-from tcsim.isa.instructions import Mma
+from tcsim.isa.instructions import Instruction, Mma
 from tcsim.isa.pasted import flag, integer
 from tcsim.isa.smem_descriptor import SmemDescriptor
 from tcsim.isa.targets import WARPGROUP_WARPS
-from tcsim.machine import hazards, operands, products
-from tcsim.machine.core import Call, Region, region_of
+from tcsim.machine import clocks, operands, products
+from tcsim.machine.core import Call
 from tcsim.machine.findings import Site
-from tcsim.machine.state import MAX_PENDING_GROUPS, ORDERED, READ
+from tcsim.machine.regions import Region
+from tcsim.machine.state import MAX_PENDING_GROUPS, MMA, ORDERED, READ
 from tcsim.numerics.arrays import Array, as_array
 from tcsim.numerics.batches import ABSENT
 
@@ -24,13 +25,13 @@ class Pending:
 
     def __init__(self, call: Call, form: Mma, registers: Array) -> None:
         self._call, self._form, self._registers = call, form, registers
-        self._site, self._stamp = call.site, int(call.core.state.now[call.queue])
+        self._site, self._stamp = call.site, int(call.core.state.now[call.agent(MMA)])
 
     @property
     def done(self) -> bool:
         """Whether a wait has covered it."""
         call = self._call
-        return bool(call.core.state.clocks[ORDERED, call.first, call.queue] >= self._stamp)
+        return bool(call.core.state.clocks[ORDERED, call.first, call.agent(MMA)] >= self._stamp)
 
     def result(self) -> Array:
         """The registers. Reading them before the wait is a finding."""
@@ -59,8 +60,7 @@ class _Queue:
 
 
 def _queue(call: Call) -> _Queue:
-    queue: _Queue = call.core.queues.setdefault(call.queue, _Queue())
-    return queue
+    return call.core.kept(_Queue, call.first)
 
 
 def mma_async(
@@ -80,9 +80,9 @@ def mma_async(
         regions["a"] = _region(call, form, "A", a, flag(trans_a, "trans_a"))
     if c is not None:
         # Within a warpgroup, wgmmas of one shape may pass an accumulator on without waiting.
-        chained = isinstance(c, Pending) and (c._call.core, c._call.queue) == (
+        chained = isinstance(c, Pending) and (c._call.core, c._call.first) == (
             call.core,
-            call.queue,
+            call.first,
         )
         chained = chained and (c._form.n, c._form.k) == (form.n, form.k)
         given["c"] = products.fragment(form, "C", target), c._registers if chained else c
@@ -112,8 +112,8 @@ def _start(
     arrays = {name: x for name, x in given.items() if isinstance(x, np.ndarray) and x.size > 1}
     if call.synchronised:
         call.synchronise()
-        hazards.proxy_fence(state, call.first, call.warps)
-        register_fence(call)
+        clocks.proxy_fence(state, call.first, call.warps)
+        register_fence(call, form)
     elif not queue.fenced or any(id(array) in queue.unfenced for array in arrays.values()):
         call.report(
             "missing-wgmma-fence",
@@ -121,36 +121,36 @@ def _start(
             "ptxas would add one.",
         )
     for name, region in regions.items():
-        call.check(region, READ, call.queue, name.upper())
+        call.check(region, READ, MMA, name.upper())
     for region in regions.values():
-        call.record(region, READ, call.queue)
+        call.record(region, READ, MMA)
     pending = Pending(call, form, d)
-    state.now[call.queue] += 1
+    state.now[call.agent(MMA)] += 1
     if call.synchronised:
-        commit_group(call)
-        wait_group(call, 0)
+        commit_group(call, form)
+        wait_group(call, form, pending=0)
         call.synchronise()
         return d
     queue.in_use += [(pending, name, array, array.copy()) for name, array in arrays.items()]
     return pending
 
 
-def register_fence(call: Call) -> None:
+def register_fence(call: Call, form: Instruction) -> None:
     queue = _queue(call)
     queue.fenced = True
     queue.unfenced.clear()
 
 
-def commit_group(call: Call) -> None:
-    hazards.commit(call.core.state, call.queue)
+def commit_group(call: Call, form: Instruction) -> None:
+    clocks.commit_group(call.core.state, call.agent(MMA))
 
 
-def wait_group(call: Call, pending: int) -> None:
+def wait_group(call: Call, form: Instruction, *, pending: int) -> None:
     if not 0 <= integer(pending, "pending") < MAX_PENDING_GROUPS:
         raise InvalidOperand(
             f"pending = {pending} groups: it must be 0 to {MAX_PENDING_GROUPS - 1}."
         )
-    hazards.wait(call.core.state, call.queue, int(pending), call.first, WARPGROUP_WARPS)
+    clocks.wait_group(call.core.state, call.agent(MMA), int(pending), call.first, WARPGROUP_WARPS)
     queue = _queue(call)
     changed: list[tuple[str, Site, list[int]]] = []
     in_use, queue.in_use = queue.in_use, []
@@ -186,4 +186,4 @@ def _region(call: Call, form: Mma, operand: str, value: Any, mn_major: bool) -> 
             )
         value = value.reshape(())
     descriptor = SmemDescriptor.decode(value, call.core.target)
-    return region_of(in_shared(form, operand, descriptor, mn_major))
+    return call.region(in_shared(form, operand, descriptor, mn_major))

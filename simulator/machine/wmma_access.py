@@ -10,8 +10,9 @@ from tcsim.isa.errors import InvalidOperand
 from tcsim.isa.instructions import WmmaAccess
 from tcsim.isa.pasted import integer
 from tcsim.machine import operands
-from tcsim.machine.core import Call, Region
+from tcsim.machine.core import Call
 from tcsim.machine.packing import pack, typed, unpack
+from tcsim.machine.regions import Region
 from tcsim.numerics.arrays import DTYPES, UNSIGNED, Array, as_array, bits_of
 
 _ALIGNMENT = 16  # bytes, of every row or column (CUDA C++ Programming Guide, load_matrix_sync)
@@ -83,7 +84,7 @@ def _shared(call: Call, form: WmmaAccess, stride: int | None, address: int) -> R
     if form.space == "global":
         raise InvalidOperand(f"{form} needs memory, the array that it reads or writes.")
     offsets, limit = _bit_offsets(call, form, stride, address), 8 * call.core.target.shared_bytes
-    return Region(np.minimum(offsets, limit), form.format)
+    return Region(np.minimum(offsets, limit), form.format, call.core.target)
 
 
 def _buffer(

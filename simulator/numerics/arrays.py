@@ -73,7 +73,8 @@ def as_dtype(value: Any, name: str) -> np.dtype[Any]:
         if value in FORMATS:
             return DTYPES[FORMATS[value]]
     try:
-        return np.empty(0, np.dtype(value).type).dtype
+        scalar: type[np.generic] = np.dtype(value).type
+        return np.dtype(scalar)
     except (TypeError, ValueError, SyntaxError):
         raise InvalidOperand(
             f"{name} = {str(value)[:40]!r} is no type. Give a dtype, or {either(FORMATS)}."

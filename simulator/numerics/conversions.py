@@ -43,10 +43,6 @@ def convert(
     if format not in _TARGETS.values() or format is None:
         raise InvalidOperand(f"to = {to!r}: convert makes {either(_TARGETS)}.")
     given = as_array(values, "values")
-    if (
-        given.dtype.kind not in "fiub" and given.dtype not in DTYPES.values()
-    ) or given.itemsize > 8:
-        raise InvalidOperand(f"values has dtype {given.dtype}; convert takes real numbers.")
     if rounding == "half_ulp":
         if format is not TF32 or given.dtype != np.float32:
             raise InvalidOperand(
@@ -55,9 +51,7 @@ def convert(
         given = round_tf32(given, rounding)
 
     with np.errstate(all="ignore"):
-        exact = given.astype(np.float64)
-        if given.dtype.kind in "iu" and np.any(np.abs(exact) >= 2.0**53):
-            raise InvalidOperand("values holds integers of 2^53 or more, which would round twice.")
+        exact = exact_values(given)
         size = np.abs(exact)
         exponent = np.maximum(np.frexp(size)[1] - 1, format.min_exponent) - format.fraction_bits
         steps = np.ldexp(size, -exponent)
@@ -80,6 +74,20 @@ def convert(
             )
         converted: Array = np.asarray(np.copysign(result, exact)).astype(DTYPES[format])
     return np.asarray(round_tf32(converted, "truncate")) if format is TF32 else converted
+
+
+def exact_values(values: Any) -> Array:
+    """As float64."""
+    given = as_array(values, "values")
+    if (
+        given.dtype.kind not in "fiub" and given.dtype not in DTYPES.values()
+    ) or given.itemsize > 8:
+        raise InvalidOperand(f"values has dtype {given.dtype}; it must hold real numbers.")
+    with np.errstate(invalid="ignore"):
+        exact = given.astype(np.float64)
+    if given.dtype.kind in "iu" and np.any(np.abs(exact) >= 2.0**53):
+        raise InvalidOperand("values holds integers of 2^53 or more, which would round twice.")
+    return exact
 
 
 def round_tf32(values: Array, rounding: str) -> Array:

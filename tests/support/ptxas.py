@@ -15,7 +15,7 @@ PROLOGUE = """.version {version}
 .target {target}
 .address_size 64
 .visible .entry sweep() {{
-.reg .b32 r<200>; .reg .b64 x<40>; .reg .pred p;
+.reg .b32 r<200>; .reg .b64 x<40>; .reg .b16 h; .reg .pred p;
 """
 KEEP_RESULT = "st.volatile.global.b32 [x39], r0; st.volatile.global.b64 [x39], x0;"
 
@@ -37,9 +37,14 @@ def assemble(ptx, target):
 
 def accepted(mnemonics, target):
     """The mnemonics that assemble."""
-    texts = list(mnemonics)
-    # A syntax error ends a run, so runs are kept short.
-    batches = (texts[start : start + 400] for start in range(0, len(texts), 400))
+    # A kernel has one CTA group. A syntax error ends a run, so runs are kept short.
+    groups = [
+        [text for text in mnemonics if ("::2" in text.replace("::2X", "")) == pair]
+        for pair in (0, 1)
+    ]
+    batches = (
+        texts[start : start + 400] for texts in groups for start in range(0, len(texts), 400)
+    )
     return {text for batch in batches for text in survivors(batch, target)}
 
 
@@ -70,6 +75,8 @@ def operands(text):
     words = text.split(".")
     if words[0].endswith("matrix"):
         return move_operands(words)
+    if words[0] == "tcgen05" and words[1:]:
+        return tcgen05_operands(text, words)
     shape = re.search(r"m(\d+)n(\d+)k(\d+)", text)
     m, n, k = map(int, shape.groups()) if shape else (16, 8, 16)
     types = [word for word in words if word in BITS]
@@ -94,6 +101,30 @@ def move_operands(words):
     count = next((int(word[1:]) for word in words if re.fullmatch(r"x\d+", word)), 1)
     registers = vector(32 * count * (2 if "m16n16" in words else 1), "f32")
     return f"{registers}, [x0]" if words[0] == "ldmatrix" else f"[x0], {registers}"
+
+
+def tcgen05_operands(text, words):
+    if words[1] == "mma":
+        scales = "[r3], [r4], " * ("block_scale" in words)
+        a = "[r1]" if "ashift" in words else "x0"
+        return f"[r0], {a}, x1, {'[r2], ' * ('sp' in words)}r5, {scales}p"
+    if words[1] in ("ld", "st"):
+        count = next((int(word[1:]) for word in words if re.fullmatch(r"x\d+", word)), 1)
+        registers = vector(
+            32 * count * (2 * ("16x128b" in words) + 4 * ("16x256b" in words) or 1), "f32"
+        )
+        address = "[r199]" + ", 2" * ("16x32bx2" in words)
+        reduced = "r198, " * ("red" in words)
+        return f"{registers}, {reduced}{address}" if words[1] == "ld" else f"{address}, {registers}"
+    commit = "[x0]" + ", h" * ("multicast" in text)
+    fixed = {
+        "alloc": "[x0], 32",
+        "dealloc": "r0, 32",
+        "cp": "[r0], x0",
+        "shift": "[r0]",
+        "commit": commit,
+    }
+    return fixed.get(words[1], "")
 
 
 def wgmma_operands(n, types, sparse):

@@ -47,6 +47,8 @@ def float_rows(name, arrays):
 def recorded_with(name, card, input_type, result):
     if card not in CARDS:
         return [("b200", "tcgen05"), ("h100", "wgmma")]
+    if "mxf8f6f4" in name:  # the family's name alone would mean mxf4 for e2m1
+        return [(card, "tcgen05.mma.cta_group::1.kind::mxf8f6f4.block_scale")]
     if "tcgen05" in name or "directed" in name:
         return [(card, "tcgen05" if card == "b200" else "wgmma")]
     if input_type[0] != "e":

@@ -1,10 +1,13 @@
+import contextlib
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import tcsim
-from tcsim.isa import SmemDescriptor
+from tcsim.isa import InstructionDescriptor, SmemDescriptor
+from tcsim.isa.instruction_descriptor import KINDS
 
 OFFSETS = st.integers(0, 2**14 - 1)
 
@@ -19,6 +22,17 @@ def test_round_trip_against_shifts(start, leading, stride, base, swizzle, blackw
     )  # fmt: skip
     assert descriptor.encode() == word
     assert SmemDescriptor.decode(word, target=target) == descriptor
+
+
+@given(
+    st.sampled_from(KINDS),
+    st.sampled_from([0x08400490, 0x08C00480]),
+    st.sets(st.integers(0, 31), max_size=4),
+)
+def test_an_idesc_that_decodes_encodes_to_itself(kind, word, flips):
+    word ^= sum(1 << bit for bit in flips)
+    with contextlib.suppress(tcsim.InvalidDescriptor):
+        assert InstructionDescriptor.decode(word, kind=kind).encode() == word
 
 
 @pytest.mark.parametrize(

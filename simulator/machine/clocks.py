@@ -1,0 +1,150 @@
+"""What fences, waits and barriers make known to whom. Warps are `first` to `first + count`."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tcsim.isa.targets import MAX_WARPS
+from tcsim.machine.state import (
+    ACQUIRED,
+    AGENTS_PER_CTA,
+    COMPLETED,
+    EXPECTED,
+    FENCED,
+    GATHERING,
+    ISSUED,
+    LOAD,
+    MMA,
+    ORDERED,
+    PENDING,
+    PHASE,
+    RELEASED,
+    WARP,
+    State,
+)  # fmt: skip
+from tcsim.numerics.jit import compiled
+
+
+@compiled
+def role_of(agent: int) -> int:
+    return agent % AGENTS_PER_CTA // MAX_WARPS
+
+
+@compiled
+def warp_of(agent: int) -> int:
+    return agent - role_of(agent) * MAX_WARPS
+
+
+@compiled
+def known(state: State, kind: int, first: int, count: int, other: int) -> int:
+    """The latest stamp of `other` that all of the warps know of."""
+    latest = 1 << 31
+    for warp in range(first, first + count):
+        own = kind == ORDERED and warp == other
+        latest = min(latest, state.now[warp] if own else state.clocks[kind, warp, other])
+    return latest
+
+
+@compiled
+def barrier(state: State, first: int, count: int) -> None:
+    """Whatever one of the warps has done or knows of comes before what any of them does next."""
+    for warp in range(first, first + count):
+        if role_of(warp) == WARP:
+            _tick(state, warp)
+            for kind in range(ACQUIRED):
+                _learn(state.clocks[kind, first], state.clocks[kind, warp])
+    for warp in range(first + 1, first + count):
+        for kind in range(ACQUIRED if role_of(warp) == WARP else 0):
+            _learn(state.clocks[kind, warp], state.clocks[kind, first])
+
+
+@compiled
+def proxy_fence(state: State, first: int, count: int) -> None:
+    """The stores that these warps know of become visible to asynchronous work that follows."""
+    for warp in range(first, first + count):
+        _tick(state, warp)
+        _learn(state.clocks[FENCED, warp], state.clocks[ORDERED, warp])
+
+
+@compiled
+def commit_group(state: State, queue: int) -> None:
+    """Close a group of all the work issued so far."""
+    groups = state.groups[queue]
+    for age in range(len(groups) - 1, 0, -1):
+        groups[age] = groups[age - 1]
+    groups[0] = state.now[queue] - 1
+
+
+@compiled
+def wait_group(state: State, queue: int, pending: int, first: int, count: int) -> None:
+    """All but the newest `pending` groups are finished, and these warps know it."""
+    for warp in range(first, first + count):
+        before = state.clocks[ORDERED, warp, queue]
+        state.clocks[ORDERED, warp, queue] = max(before, state.groups[queue, pending])
+
+
+@compiled
+def wait_all(state: State, role: int, first: int, count: int) -> None:
+    """Each warp's own work of that kind is finished; it needs no fence to go on from there."""
+    for warp in range(first, first + count):
+        queue = warp + role * MAX_WARPS
+        state.clocks[ORDERED, warp, queue] = state.now[queue] - 1
+        state.clocks[ACQUIRED, warp, queue] = state.now[queue] - 1
+
+
+@compiled
+def fence_before_sync(state: State, first: int, count: int) -> None:
+    for warp in range(first, first + count):
+        if role_of(warp) == WARP:
+            _learn(state.clocks[RELEASED, warp], state.clocks[ORDERED, warp])
+            for role in range(MMA, LOAD):
+                queue = warp + role * MAX_WARPS
+                state.clocks[ISSUED, warp, queue] = state.now[queue] - 1
+
+
+@compiled
+def fence_after_sync(state: State, first: int, count: int) -> None:
+    for warp in range(first, first + count):
+        if role_of(warp) == WARP:
+            _learn(state.clocks[ACQUIRED, warp], state.clocks[RELEASED, warp])
+
+
+@compiled
+def arrive(state: State, slot: int, warp: int, commits: bool) -> None:
+    """One arrival on an mbarrier. That of a commit also vouches for the warp's tcgen05 work."""
+    gathered, counts = state.mbarrier_clocks[slot, GATHERING], state.mbarriers[slot]
+    _tick(state, warp)
+    for kind in range(ACQUIRED):
+        _learn(gathered[kind], state.clocks[kind, warp])
+    if commits:
+        for role in range(MMA, LOAD):
+            queue = warp + role * MAX_WARPS
+            gathered[ORDERED, queue] = gathered[RELEASED, queue] = state.now[queue] - 1
+        _learn(gathered[RELEASED], state.clocks[ORDERED, warp])
+    counts[PENDING] -= 1
+    if counts[PENDING] == 0:
+        counts[PENDING], counts[PHASE] = counts[EXPECTED], counts[PHASE] + 1
+        for kind in range(ACQUIRED):
+            _learn(state.mbarrier_clocks[slot, COMPLETED, kind], gathered[kind])
+
+
+@compiled
+def try_wait(state: State, slot: int, parity: int, first: int, count: int) -> bool:
+    """Whether the last phase of that parity is complete. If so, the warps learn from it."""
+    if state.mbarriers[slot, PHASE] % 2 == parity:
+        return False
+    for warp in range(first, first + count):
+        for kind in range(ACQUIRED):
+            _learn(state.clocks[kind, warp], state.mbarrier_clocks[slot, COMPLETED, kind])
+    return True
+
+
+@compiled
+def _learn(mine: NDArray[np.int32], theirs: NDArray[np.int32]) -> None:
+    for agent in range(len(mine)):
+        mine[agent] = max(mine[agent], theirs[agent])
+
+
+@compiled
+def _tick(state: State, warp: int) -> None:
+    state.clocks[ORDERED, warp, warp] = state.now[warp]
+    state.now[warp] += 1
