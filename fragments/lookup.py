@@ -4,11 +4,19 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, SupportsIndex
 
-from tcsim.fragments import mma, moves, shared, tcgen05, tensor_memory, wmma
+from tcsim.fragments import iluvatar, mma, moves, shared, tcgen05, tensor_memory, wmma
 from tcsim.fragments.spaces import SHARED
 from tcsim.fragments.table import Layout
 from tcsim.isa.errors import InvalidOperand, either
-from tcsim.isa.evidence import CUTLASS, EMULATORS, H100_RECORDINGS, PTX_ISA, PTXAS_OUTPUT, Evidence
+from tcsim.isa.evidence import (
+    COREX_SDK,
+    CUTLASS,
+    EMULATORS,
+    H100_RECORDINGS,
+    PTX_ISA,
+    PTXAS_OUTPUT,
+    Evidence,
+)
 from tcsim.isa.instruction_descriptor import InstructionDescriptor
 from tcsim.isa.instructions import (
     Instruction,
@@ -155,6 +163,8 @@ def operands_of(form: Instruction) -> tuple[str, ...]:
 
 
 def layout_evidence(form: Instruction, target: Target) -> Evidence:
+    if target.is_iluvatar:
+        return COREX_SDK
     if target.sm == 90:
         return H100_RECORDINGS
     if isinstance(form, Tcgen05Mma) and (form.shifts_a or (form.sparse and form.kind != "tf32")):
@@ -178,6 +188,8 @@ def in_registers(
     if isinstance(form, WmmaAccess):
         return wmma.fragment(form, target.sm, evidence)
     assert isinstance(form, Mma)
+    if form.family == "ivcorex":
+        return iluvatar.primitive(form, operand)
     if form.family == "wmma":
         return wmma.fragment(access_for(form, operand), target.sm, evidence)
     if operand == "metadata":

@@ -1,11 +1,12 @@
 """Decoded instructions. Each object is one legal mnemonic; `tables` makes them all."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 from tcsim.isa.errors import NotModelled
 from tcsim.isa.formats import Format
-from tcsim.isa.targets import WARP_SIZE, WARPGROUP_WARPS, Target
+from tcsim.isa.targets import ILUVATAR_WARP_SIZE, WARP_SIZE, WARPGROUP_WARPS, Target
 
 Order = Literal["row", "col"]
 
@@ -44,13 +45,15 @@ class Instruction:
         if self.undefined:
             raise NotModelled(f"{self}: ptxas accepts it, but {self.undefined}.")
 
-    @property
+    @cached_property
     def family(self) -> str:
-        return self.text.partition(".")[0]
+        return self.text.lstrip("_").partition("." if "." in self.text else "_")[0]
 
     @property
     def threads(self) -> int:
         """How many threads hold its registers."""
+        if self.family == "ivcorex":
+            return ILUVATAR_WARP_SIZE
         return WARP_SIZE * (WARPGROUP_WARPS if self.family == "wgmma" else 1)
 
 

@@ -1,11 +1,12 @@
 """From text to a row of the instruction tables, or to the reason why there is none."""
 
+import re
 from collections.abc import Iterable, Mapping
 from functools import cache, lru_cache
 from types import MappingProxyType
 
 from tcsim.isa import cute, pasted
-from tcsim.isa.errors import IllegalInstruction, either
+from tcsim.isa.errors import IllegalInstruction, either, suggestion
 from tcsim.isa.instructions import Control, Instruction, Mma, Tcgen05Mma, TmemMove
 from tcsim.isa.mnemonics import FIELD_ORDER, Fields, split
 from tcsim.isa.tables import family_forms
@@ -44,11 +45,28 @@ def parse_statement(
 
 @lru_cache(maxsize=8192)
 def _parse(text: str, target: Target | None) -> tuple[Instruction, Immediates]:
+    if called := re.search(r"ivcorex_\w+", pasted.without_comments(text).lower()):
+        return _intrinsic(f"__{called[0]}", target), MappingProxyType({})
     if atom := cute.find_atom(pasted.without_comments(text)):
         return _look_up(atom.mnemonic, target), MappingProxyType(atom.immediates)
     mnemonic, operands = pasted.statement(text)
     form = _look_up(mnemonic, target)
     return form, MappingProxyType(_immediates(form, operands))
+
+
+def _intrinsic(name: str, target: Target | None) -> Instruction:
+    forms = {form.text: form for form in family_forms("ivcorex")}
+    if name not in forms:
+        raise IllegalInstruction(
+            f"{name[:80]} is no CoreX matrix primitive.{suggestion(name, forms)}"
+        )
+    if target is not None and target not in forms[name].targets:
+        there = [text for text, form in forms.items() if target in form.targets]
+        raise IllegalInstruction(
+            f"{name} needs {describe_targets(forms[name].targets)}, and the target is {target}."
+            + suggestion(name, there)
+        )
+    return forms[name]
 
 
 @cache

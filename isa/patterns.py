@@ -16,7 +16,7 @@ def matching(forms: Iterable[Form], pattern: str) -> list[Form]:
 
     So "f16" does not find bf16. A pattern that starts with a family's name keeps to that family.
     """
-    text = pattern.strip().lower().lstrip(".")
+    text = pattern.strip().lower().lstrip("._")
     anchored = re.split(r"[.*]", text)[0] in FAMILIES
     wanted = f"{'' if anchored else '*'}.{text}*"
-    return [form for form in forms if fnmatchcase(f".{form.text.lower()}", wanted)]
+    return [form for form in forms if fnmatchcase(f".{form.text.lower().lstrip('_')}", wanted)]

@@ -7,7 +7,7 @@ from typing import Any
 
 from tcsim.isa.errors import UnknownTarget, suggestion
 
-WARP_SIZE = 32
+WARP_SIZE, ILUVATAR_WARP_SIZE = 32, 64
 WARPGROUP_WARPS = 4
 MAX_WARPS = 32  # in one CTA
 
@@ -17,7 +17,7 @@ class Target:
     """What ptxas is told to assemble for: sm_90 and sm_90a are two targets on one chip."""
 
     name: str
-    sm: int  # the chip: ten times its compute capability
+    sm: int  # the chip: ten times its compute capability, or the number of an ivcore
     suffix: str  # "a" unlocks the chip's own instructions, "f" those of its family
     shared_bytes: int  # the shared addresses that one CTA can have
 
@@ -26,6 +26,10 @@ class Target:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return find_target, (self.name,)  # targets are compared by identity
+
+    @property
+    def is_iluvatar(self) -> bool:
+        return self.name.startswith("ivcore")
 
     @property
     def has_tensor_memory(self) -> bool:
@@ -52,14 +56,18 @@ _CHIPS = {
     120: (100, "af", "rtxpro6000 rtx5060 rtx5070 rtx5070ti rtx5080 rtx5090"),
 }
 
-TARGETS = {
+# No instruction of theirs that tcsim knows reads shared memory.
+ILUVATAR = Target("ivcore10", 10, "", 0), Target("ivcore11", 11, "", 0)
+TARGETS = {target.name: target for target in ILUVATAR} | {
     f"sm_{sm}{suffix}": Target(f"sm_{sm}{suffix}", sm, suffix, kibibytes * 1024)
     for sm, (kibibytes, suffixes, _) in _CHIPS.items()
     for suffix in ("", *suffixes)
 }
 CHIPS = tuple(TARGETS[f"sm_{sm}"].chip for sm in _CHIPS)
 CARDS = {card: chip for chip in CHIPS for card in _CHIPS[chip.sm][2].split()}
-_BY_SPELLING = {name.replace("_", ""): target for name, target in (TARGETS | CARDS).items()}
+CARDS["bi-v150"] = ILUVATAR[1]
+ALL_CHIPS = *CHIPS, *ILUVATAR
+_BY_SPELLING = {re.sub("[_-]", "", name): target for name, target in (TARGETS | CARDS).items()}
 
 
 def since(sm: int) -> frozenset[Target]:
@@ -83,7 +91,9 @@ def find_target(target: str | Target) -> Target:
 
 @lru_cache(maxsize=256)
 def _named(name: str) -> Target:
-    spelling = re.sub(r"nvidia|geforce|tesla|[\s_-]", "", name.lower()).replace("compute", "sm")
+    spelling = re.sub(r"nvidia|iluvatar|geforce|tesla|[\s_-]", "", name.lower()).replace(
+        "compute", "sm"
+    )
     if spelling not in _BY_SPELLING:
         raise UnknownTarget(
             f"target = {name[:40]!r}: tcsim has no model of it."

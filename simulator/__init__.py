@@ -19,7 +19,7 @@ from tcsim.isa.errors import (
 )
 
 if TYPE_CHECKING:
-    from tcsim import fragments, hardware, isa, scaling, sparse, wmma
+    from tcsim import fragments, hardware, isa, scaling, sparse, tiles, wmma
     from tcsim.machine.findings import Finding, FindingError, FindingWarning
     from tcsim.machine.machine import Machine
     from tcsim.machine.packing import pack, unpack
@@ -50,6 +50,7 @@ __all__ = [
     "scaling",
     "set_threads",
     "sparse",
+    "tiles",
     "unpack",
     "wmma",
 ]

@@ -16,7 +16,7 @@ from tcsim.isa.instructions import (
 )
 from tcsim.isa.parser import describe_targets
 from tcsim.isa.tables import tcgen05
-from tcsim.isa.targets import CHIPS, TARGETS, Target
+from tcsim.isa.targets import ALL_CHIPS, TARGETS, Target
 from tcsim.numerics.chips import recipe_for
 
 Row = tuple[str, ...]
@@ -29,7 +29,7 @@ LEGEND = (
 
 def usual_target(form: Instruction) -> Target:
     """Hopper if it has the instruction, else the first chip that does."""
-    return next(chip for chip in (TARGETS["sm_90a"], *CHIPS) if chip in form.targets)
+    return next(chip for chip in (TARGETS["sm_90a"], *ALL_CHIPS) if chip in form.targets)
 
 
 def facts(form: Instruction, target: Target) -> dict[str, tuple[str, Evidence]]:
@@ -71,7 +71,7 @@ def summary(forms: Iterable[Instruction], chips: Sequence[Target]) -> list[Row]:
 
 
 def _headings(chips: Sequence[Target]) -> Row:
-    return *(str(chip.sm) for chip in chips), "targets"
+    return *(chip.name if chip.is_iluvatar else str(chip.sm) for chip in chips), "targets"
 
 
 def _cells(form: Instruction, chips: Sequence[Target]) -> Row:

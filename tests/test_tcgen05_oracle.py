@@ -159,7 +159,7 @@ def test_products_placed_and_read_by_the_tables(data):
         for name, matrix, offset in (("a", a, 0), ("b", b, 100 << 10)):
             choices = tiles[len(matrix) // group]
             table = choices[number % len(choices)]
-            offset -= table["byte"].min() // 1024 * 1024  # whole swizzle patterns
+            offset -= int(table["byte"].min()) // 1024 * 1024  # whole swizzle patterns
             for cta, half in zip(machine.ctas, np.split(matrix, group), strict=True):
                 cta.smem.view(np.float16)[(table["byte"] + offset) // 2] = half
             operands[name] = int(table["desc"], 16) + offset // 16

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from functools import cache
 
 from tcsim.isa.instructions import Instruction
-from tcsim.isa.tables import control, mma, moves, tcgen05, tensor_memory, wgmma, wmma
+from tcsim.isa.tables import control, iluvatar, mma, moves, tcgen05, tensor_memory, wgmma, wmma
 from tcsim.isa.targets import Target, find_target
 
 _FAMILIES: dict[str, Callable[[], Iterable[Instruction]]] = {
@@ -16,6 +16,7 @@ _FAMILIES: dict[str, Callable[[], Iterable[Instruction]]] = {
     "mma": mma.forms,
     "wgmma": wgmma.forms,
     "tcgen05": lambda: (*tcgen05.forms(), *tensor_memory.moves(), *tensor_memory.copies()),
+    "ivcorex": iluvatar.forms,
     "ldmatrix": lambda: moves.forms("ldmatrix"),
     "stmatrix": lambda: moves.forms("stmatrix"),
     "movmatrix": lambda: moves.forms("movmatrix"),

@@ -9,8 +9,9 @@ import typer
 
 import tcsim
 from tcsim.cli import output
-from tcsim.files.atomic import require_writable
+from tcsim.files.atomic import require_writable, write_whole
 from tcsim.isa.errors import FileError
+from tcsim.isa.targets import find_target
 
 if TYPE_CHECKING:
     from tcsim.hardware import Report
@@ -27,6 +28,7 @@ _Seed = Annotated[int, typer.Option(help="Of the inputs.")]
 _Workers = Annotated[int | None, typer.Option(help="Processes. Default: one a core, up to 8.")]
 _Device = Annotated[int, typer.Option(help="The GPU's number.")]
 _All = Annotated[bool, typer.Option("--all", help="One row for each mnemonic.")]
+_Force = Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")]
 _SHOWN_MISMATCHES = 10
 _OPCODE_WORDS = "mma", "sp", "ws", "load", "store", "ld", "st", "cp", "shift"
 
@@ -73,13 +75,11 @@ def record(
     seed: _Seed = 0,
     workers: _Workers = None,
     device: _Device = 0,
-    force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
+    force: _Force = False,
     as_json: output.Json = False,
 ) -> None:
     """Save inputs and this machine's GPU's results: by default, one instruction of each kind."""
-    require_writable(file)
-    if file.exists() and not force:
-        raise FileError(f"{file} exists. Choose another name, or replace it with --force.")
+    _require_new(file, force)
     with output.progress_bar("Recording") as progress:
         recording = tcsim.hardware.record(
             only=only or (), cases=cases, seed=seed, workers=workers, device=device,
@@ -90,6 +90,31 @@ def record(
     data = {"file": str(file), "card": asdict(recording.card), "cases": total, "bytes": size}
     lines = [f"Saved {total:,} cases from {recording.card.name} in {file} ({size:,} bytes)."]
     output.finish(as_json, data, lines)
+
+
+@app.command()
+def probe(
+    file: Annotated[Path, typer.Argument(help="The source file to write, such as probe.cu.")],
+    target: Annotated[str, typer.Option(help="ivcore10 or ivcore11.")],
+    cases: Annotated[int, typer.Option(help="For each primitive.", min=1, max=200)] = 32,
+    seed: Annotated[int, typer.Option(help="Of the inputs.", min=0)] = 0,
+    force: _Force = False,
+    as_json: output.Json = False,
+) -> None:
+    """Write a standalone program that records an Iluvatar card."""
+    from tcsim.hardware.corex_probe import program
+
+    _require_new(file, force)
+    write_whole(file, program(find_target(target), cases, seed).encode())
+    output.finish(
+        as_json, {"file": str(file)}, [f"Wrote {file}. Its first lines say how to run it."]
+    )
+
+
+def _require_new(file: Path, force: bool) -> None:
+    require_writable(file)
+    if file.exists() and not force:
+        raise FileError(f"{file} exists. Choose another name, or replace it with --force.")
 
 
 @app.command()
@@ -131,7 +156,7 @@ def _described(report: "Report", every: bool) -> tuple[dict[str, Any], list[str]
     rows = [(name, *counts) for name, counts in totals.items()]
     rows.append(("total", forms, report.results, report.mismatches))
     lines = [
-        f"{card.name} (sm_{card.sm}), driver {card.driver}, seed {report.seed}, "
+        f"{card.name} ({card.target}), driver {card.driver}, seed {report.seed}, "
         f"inputs from tcsim {report.tcsim_version}",
         *output.table([("instruction", "forms", "results", "mismatches"), *rows]),
     ]
@@ -154,6 +179,8 @@ def _described(report: "Report", every: bool) -> tuple[dict[str, Any], list[str]
 
 def _group(text: str) -> str:
     form = tcsim.isa.parse(text)
+    if form.family == "ivcorex":
+        return text
     words = [word.partition("::")[0] for word in text.split(".")[:3]]
     opcode = words[0] + "".join(f".{x}" for x in words[1:] if x in _OPCODE_WORDS)
     return f"{opcode} {getattr(form, 'a', getattr(form, 'kind', ''))}".strip()

@@ -9,7 +9,7 @@ from tcsim.cli import output
 from tcsim.isa import forms
 from tcsim.isa.errors import InvalidOperand
 from tcsim.isa.patterns import matching
-from tcsim.isa.targets import CHIPS, TARGETS, find_target
+from tcsim.isa.targets import ALL_CHIPS, TARGETS, find_target
 
 
 def list_forms(
@@ -24,7 +24,7 @@ def list_forms(
     """List the instructions, their targets, and what tcsim's model of each rests on."""
     from tcsim import support
 
-    chips = CHIPS if target is None else (find_target(target),)
+    chips = ALL_CHIPS if target is None else (find_target(target),)
     chosen = matching(forms(target), pattern)
     if not chosen:
         raise InvalidOperand(f"No instruction of {target or 'any target'} holds {pattern[:80]!r}.")

@@ -64,6 +64,15 @@ class Batch:
             result=None if self.result is None else self.result[list(cases)],
         )
 
+    @property
+    def entry(self) -> dict[str, object]:
+        """In a recording's header."""
+        return {
+            "instruction": self.form.text,
+            "variant": self.variant,
+            "generators": self.generators,
+        }
+
     def size_of(self, image: str) -> int:
         """Bytes of "memory", or columns of "tmem"."""
         return int(self.inputs[image].shape[-1]) if image in self.inputs else 0

@@ -41,13 +41,13 @@ class Card:
 
     @property
     def known(self) -> bool:
-        return f"sm_{self.sm}" in TARGETS
+        return any(target.sm == self.sm for target in TARGETS.values())
 
     @property
     def target(self) -> Target:
         """An unknown chip runs the portable PTX of the newest chip before it."""
         plain = [t for t in TARGETS.values() if t.sm <= self.sm and not t.suffix]
-        if not plain:
+        if not plain or (plain[-1].is_iluvatar and not self.known):
             raise GpuError(f"{self.name} is sm_{self.sm}, and tensor cores start with sm_70.")
         return plain[-1].chip if self.known else plain[-1]
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tcsim.files.arrays import Arrays, read_npz
+from tcsim.files.arrays import Arrays
 from tcsim.hardware import recording as recordings
 from tcsim.hardware.batch import Batch
 from tcsim.hardware.campaign import Progress
@@ -22,7 +22,7 @@ from tcsim.isa.instructions import Mma
 from tcsim.isa.tables import family_forms
 from tcsim.isa.targets import Target
 from tcsim.numerics import batches
-from tcsim.numerics.arithmetic import Arithmetic, DoubleChain, IntegerSum
+from tcsim.numerics.arithmetic import Arithmetic, DoubleChain, IntegerSum, ScalarChain, SingleChain
 from tcsim.numerics.arrays import Array, as_array
 from tcsim.numerics.chips import F64_ROUNDING, SCALAR_CHAINS, build_recipe
 from tcsim.numerics.kernels.plan import plan_for
@@ -40,7 +40,7 @@ def fit(
     """From a recording, or from an .npz of dot products. `matmul` takes the result as a target."""
     if not isinstance(source, Recording):
         path = Path(source)
-        arrays = read_npz(path, "a tcsim recording")
+        arrays = recordings.read_recorded(path)
         if recordings.HEADER not in arrays and all(name in arrays for name in "abcd"):
             return _fit_dot_products(arrays, path)
         source = recordings.from_arrays(arrays, path)
@@ -78,7 +78,7 @@ def _sample(recorded: list[Batch], target: Target) -> Sample:
 
 
 def _fit_rule(form: Mma, dots: Dots, d: Array) -> FittedRule | None:
-    if form.d in (F32, F16) and (found := block_sums(form, dots, d)):
+    if form.d in (F32, F16) and form.a is not F32 and (found := block_sums(form, dots, d)):
         undecided = [name for name in _PARAMETERS if len({getattr(x, name) for _, x in found}) > 1]
         if len({(type(whole), getattr(whole, "f16_c", None)) for whole, _ in found}) > 1:
             undecided.insert(0, "scheme")
@@ -93,6 +93,11 @@ def _fit_rule(form: Mma, dots: Dots, d: Array) -> FittedRule | None:
 def _other_rules(form: Mma) -> Iterator[Arithmetic]:
     if form.d is F64:
         yield DoubleChain(F64_ROUNDING[form.rounding])
+    elif form.family == "ivcorex" and form.d is F32:
+        yield SingleChain()
+        yield from (ScalarChain(F32, length, "+0") for length in (1, 2, 4))
+    elif form.family == "ivcorex":
+        yield from (IntegerSum(form.k, clamps) for clamps in (False, True)[: 1 + form.d.signed])
     elif form.d is S32:
         # A clamp half way shows only if the sum can then turn back.
         may_show = form.saturate and (form.a.signed or form.b.signed)

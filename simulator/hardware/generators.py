@@ -205,6 +205,13 @@ def disputed(draw: Draw) -> Matrices:
     }
 
 
+def exact(draw: Draw) -> Matrices:
+    """Small integers, which show a wrong layout whatever the arithmetic."""
+    return draw.each(
+        lambda rng, format, shape: bits_of(rng.integers(16, size=shape).astype(DTYPES[format]))
+    )
+
+
 def finite(draw: Draw) -> Matrices:
     return draw.each(values.any_finite)
 
@@ -225,12 +232,13 @@ def extremes(draw: Draw) -> Matrices:
 
 
 def saturation(draw: Draw) -> Matrices:
-    """C is so near a limit of s32 that a partial sum crosses it, whether or not the whole does."""
+    """C is so near a limit of its type that a partial sum crosses it, though the whole may not."""
     matrices, form = bits(draw), draw.form
     reach = np.log2(form.stored_k) + form.a.bits + form.b.bits - 2
     distance = np.exp2(reach - 9 * draw.rng.random(draw.shapes["c"])).astype(np.uint32)
     above = chance(draw.rng, distance.shape, 0.5)
-    return matrices | {"c": np.where(above, 2**31 - 1 - distance, 2**31 + distance)}
+    wrap = np.uint32(form.d.sign_mask)
+    return matrices | {"c": np.where(above, wrap + ~distance, wrap + distance)}
 
 
 _FLOAT = near, wide, cancel, ties, subnormal, floor, overflow, carry, zeros, special, finite
@@ -239,6 +247,7 @@ _INTEGER = bits, extremes, saturation
 
 def generators_for(form: Mma) -> dict[str, Callable[[Draw], Matrices]]:
     chosen = (*_FLOAT, *[disputed] * bool(form.scale)) if form.a.is_float else _INTEGER
+    chosen += (exact,) * (form.family == "ivcorex")
     return {make.__name__: make for make in chosen}
 
 

@@ -14,12 +14,12 @@ from tcsim.hardware.batch import Batch, has_probe, input_fields, result_field, v
 from tcsim.hardware.device import Card
 from tcsim.isa.errors import Error, FileError
 from tcsim.isa.parser import parse
-from tcsim.isa.targets import Target
+from tcsim.isa.targets import ILUVATAR_WARP_SIZE, Target
 from tcsim.numerics.arrays import as_array
 
 FORMAT, VERSION = "tcsim-recording", 1
 HEADER = "header"
-_IMAGE_UNIT = 16  # bytes
+_IMAGE_UNIT, _MAX_PRINTED = 16, 1 << 28  # bytes
 
 
 @dataclass(frozen=True)
@@ -38,10 +38,7 @@ class Recording:
             "driver": self.card.driver,
             "seed": self.seed,
             "tcsim_version": self.tcsim_version,
-            "batches": [
-                {"instruction": b.form.text, "variant": b.variant, "generators": b.generators}
-                for b in self.batches
-            ],
+            "batches": [batch.entry for batch in self.batches],
         }
         arrays = {HEADER: np.frombuffer(json.dumps(header).encode(), np.uint8)}
         for number, batch in enumerate(self.batches):
@@ -52,7 +49,14 @@ class Recording:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Recording":
-        return from_arrays(read_npz(Path(path), "a tcsim recording"), Path(path))
+        return from_arrays(read_recorded(Path(path)), Path(path))
+
+
+def read_recorded(path: Path) -> Arrays:
+    """From a recording, or from what an Iluvatar's probe printed."""
+    if path.suffix.lower() in (".json", ".txt"):
+        return _read_printed(path)
+    return read_npz(path, "a tcsim recording")
 
 
 def from_arrays(arrays: Arrays, path: Path) -> Recording:
@@ -114,3 +118,29 @@ def _batch(entry: Any, number: int, arrays: Arrays, target: Target) -> Batch:
         raise FileError(f"the cases of batch {number} do not share one idesc.")
     result = named.pop("result")
     return Batch(form, variant, generators, named, result)
+
+
+def _read_printed(path: Path) -> Arrays:
+    try:
+        if path.stat().st_size > _MAX_PRINTED:
+            raise FileError(f"{path} has more than {_MAX_PRINTED:,} bytes, which is the limit.")
+        printed: Any = json.loads(path.read_bytes())
+        header = printed.pop(HEADER)
+        arrays: Arrays = {HEADER: np.frombuffer(json.dumps(header).encode(), np.uint8)}
+        for key, words in printed.items():
+            count = len(header["batches"][int(key.partition("/")[0])]["generators"])
+            arrays[key] = np.array(words, np.uint32).reshape(count, ILUVATAR_WARP_SIZE, -1)
+    except OSError as error:
+        raise FileError(f"Cannot read {path}: {error.strerror}.") from None
+    except (
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        OverflowError,
+        RecursionError,
+    ) as error:
+        raise FileError(
+            f"{path} is truncated, damaged or not the output of a probe: {str(error)[:200]}"
+        ) from None
+    return arrays

@@ -8,7 +8,7 @@ from tcsim.isa.errors import Error, InvalidOperand, either, suggestion, warn
 
 Severity = Literal["error", "warning"]
 
-# A warning is what production compilers do, or what ptxas repairs.
+# A warning is what production compilers do, what ptxas repairs, or a library's defect.
 RULES: dict[str, Severity] = {
     "race": "error",
     "pending-operand-rewritten": "error",
@@ -24,6 +24,14 @@ RULES: dict[str, Severity] = {
     "collector-misuse": "error",
     "missing-tcgen05-fence": "warning",
     "unordered-tcgen05": "warning",
+    "sdk-column-major-assertion": "error",
+    "sdk-column-major-ignored": "warning",
+    "sdk-dropped-product": "warning",
+    "sdk-unsigned-as-signed": "warning",
+    "sdk-ldm-ignored": "warning",
+    "sdk-tcu-pitch": "warning",
+    "sdk-tcu-tile-order": "warning",
+    "sdk-lane-mask-ignored": "warning",
     "early-accumulator-read": "warning",
     "missing-wgmma-fence": "warning",
     "unwritten-read": "warning",

@@ -12,7 +12,7 @@ from tcsim.isa.formats import U8
 from tcsim.isa.instructions import Control, Instruction
 from tcsim.isa.parser import parse_statement
 from tcsim.isa.pasted import integer
-from tcsim.isa.targets import MAX_WARPS, WARP_SIZE, Target, find_target
+from tcsim.isa.targets import MAX_WARPS, WARPGROUP_WARPS, Target, find_target
 from tcsim.machine import allocation, operands, packing
 from tcsim.machine.core import Call, Core
 from tcsim.machine.dispatch import COLLECTIVE, handler_for
@@ -163,7 +163,7 @@ class Machine:
     ) -> Any:  # fmt: skip
         form, written = parse_statement(text, self._core.target)
         handler = handler_for(form)
-        warps = form.threads // WARP_SIZE
+        warps = WARPGROUP_WARPS if form.family == "wgmma" else 1
         if isinstance(form, Control) and form.action in COLLECTIVE:
             if form.family in ("bar", "barrier") and warp is not None:
                 raise InvalidOperand(f"{form} is for every warp of the CTA, so it takes no warp.")

@@ -13,7 +13,7 @@ from tcsim.machine import transfer
 from tcsim.numerics.arrays import UNSIGNED, Array, as_array
 
 
-def registers(value: Any, name: str, space: Space) -> Array:
+def registers(value: Any, name: str, space: Space, *, batch: bool = True) -> Array:
     """[..., thread, register], unsigned and contiguous. A lone register needs no axis."""
     array = as_array(value, name)
     threads, count, bits = space.extents
@@ -30,6 +30,10 @@ def registers(value: Any, name: str, space: Space) -> Array:
                 f"{threads} threads with {count} register{'s' * (count > 1)} each."
             )
         array = array[..., None]
+    if array.ndim > 2 and not batch:
+        raise InvalidOperand(
+            f"{name} has batch axes {array.shape[:-2]}, and here it can have none."
+        )
     return np.ascontiguousarray(array).view(UNSIGNED[array.itemsize])
 
 

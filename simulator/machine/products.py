@@ -92,7 +92,7 @@ def multiply(model: Model, inputs: list[Array], shape: tuple[int, ...]) -> Array
     d = np.empty(shape, DTYPES[model.recipe.d])
     if d.size:
         batches.run(model.plan, inputs, d, model.recipe.k, 0)
-    model.warn_if_unverified(d)
+    model.warn_if_unverified(inputs, d)
     return d
 
 

@@ -68,9 +68,7 @@ def load(
 def store(
     call: Call, form: TmemMove, *, address: int, d: Any, half_split_offset: int | None = None
 ) -> None:
-    registers = operands.registers(d, "d", Registers((WARP_SIZE, form.registers, 32)))
-    if registers.ndim > 2:
-        raise InvalidOperand(f"d has batch axes {registers.shape[:-2]}; a store takes none.")
+    registers = operands.registers(d, "d", Registers((WARP_SIZE, form.registers, 32)), batch=False)
     region = _cells(call, form, address, half_split_offset)
     if form.shape == "16x32bx2" and len(np.unique(region.table)) < len(region.table):
         call.report(

@@ -43,7 +43,7 @@ class Pending:
                 "first; ptxas would serialise the wgmmas instead.",
                 self._site,
             )
-        _queue(issuer).unfenced[id(self._registers)] = self._registers
+        _queue(issuer).unfenced[id(_owner(self._registers))] = self._registers
         return self._registers
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
@@ -114,7 +114,7 @@ def _start(
         call.synchronise()
         clocks.proxy_fence(state, call.first, call.warps)
         register_fence(call, form)
-    elif not queue.fenced or any(id(array) in queue.unfenced for array in arrays.values()):
+    elif not queue.fenced or any(id(_owner(array)) in queue.unfenced for array in arrays.values()):
         call.report(
             "missing-wgmma-fence",
             "uses registers that other code has touched, with no wgmma.fence in between. "
@@ -133,6 +133,29 @@ def _start(
         return d
     queue.in_use += [(pending, name, array, array.copy()) for name, array in arrays.items()]
     return pending
+
+
+def rewrite_registers(call: Call, old: Array | Pending, new: Array | Pending) -> None:
+    """Ordinary code puts `new` into the registers that held `old`."""
+    queue = _queue(call)
+    users = (
+        [old]
+        if isinstance(old, Pending)
+        else [x for x, _, used, _ in queue.in_use if _owner(used) is _owner(old)]
+    )
+    for work in [work for work in users if not work.done][-1:]:
+        call.report(
+            "pending-operand-rewritten",
+            f"changes registers that the pending {work._site} uses. Wait for it first.",
+            work._site,
+        )
+    if not isinstance(new, Pending):
+        queue.unfenced[id(_owner(new))] = new
+
+
+def _owner(array: Array) -> object:
+    """A slice stands for the same registers as its whole array."""
+    return array if array.base is None else array.base
 
 
 def register_fence(call: Call, form: Instruction) -> None:

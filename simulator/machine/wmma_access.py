@@ -9,11 +9,11 @@ from tcsim.fragments.wmma import in_memory
 from tcsim.isa.errors import InvalidOperand
 from tcsim.isa.instructions import WmmaAccess
 from tcsim.isa.pasted import integer
-from tcsim.machine import operands
+from tcsim.machine import buffers, operands
 from tcsim.machine.core import Call
 from tcsim.machine.packing import pack, typed, unpack
 from tcsim.machine.regions import Region
-from tcsim.numerics.arrays import DTYPES, UNSIGNED, Array, as_array, bits_of
+from tcsim.numerics.arrays import DTYPES, UNSIGNED, Array, bits_of
 
 _ALIGNMENT = 16  # bytes, of every row or column (CUDA C++ Programming Guide, load_matrix_sync)
 _MAX_OFFSET = 1 << 40  # of a stride or an address
@@ -39,9 +39,7 @@ def store(
     address: int = 0,
 ) -> None:  # fmt: skip
     layout = in_registers(form, "D", call.core.target)
-    matrix = unpack(layout, operands.registers(d, "d", layout.space))
-    if matrix.ndim > 2:
-        raise InvalidOperand(f"d has batch axes {matrix.shape[:-2]}; a store takes one fragment.")
+    matrix = unpack(layout, operands.registers(d, "d", layout.space, batch=False))
     if stride is not None and 0 <= integer(stride, "stride") < form.default_stride:
         call.report(
             "race",
@@ -51,9 +49,7 @@ def store(
         call.store(_shared(call, form, stride, address), operands.as_items(matrix))
         return
     buffer, words, index, _ = _buffer(call, form, memory, stride, address)
-    on_host = isinstance(memory, np.ndarray) or str(getattr(memory, "device", "")) == "cpu"
-    if not on_host or not (memory if isinstance(memory, np.ndarray) else buffer).flags.writeable:
-        raise InvalidOperand("memory must be a writable array: a store changes it in place.")
+    buffers.require_writable(memory, buffer)
     inside = index < words.size
     words.flat[index[inside]] = bits_of(matrix)[inside]
     if not np.may_share_memory(words, buffer):
@@ -91,17 +87,7 @@ def _buffer(
     call: Call, form: WmmaAccess, memory: Any, stride: int | None, address: int
 ) -> tuple[Array, Array, Array, Array]:
     """The array in memory order, its words, and each element's word and bit."""
-    array, format = as_array(memory, "memory"), form.format
-    raw = array.dtype.kind == "u" or (array.dtype.kind == "i" and array.itemsize == format.itemsize)
-    if (
-        array.dtype != DTYPES[format]
-        and not raw
-        and not (format.bits < 8 and array.dtype.kind == "i")
-    ):
-        raise InvalidOperand(
-            f"memory has dtype {array.dtype}, and {form} moves {format.dtype}. Convert it, or "
-            "give its raw bytes as memory.view(np.uint8)."
-        )
+    array, format = buffers.typed_or_raw(memory, form.format), form.format
     offsets = _bit_offsets(call, form, stride, address)
     one_in_a_byte = array.dtype == DTYPES[format] and format.bits < 8
     width = format.bits if one_in_a_byte else 8 * format.itemsize

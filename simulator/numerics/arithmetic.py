@@ -85,6 +85,16 @@ class DoubleChain:
 
 
 @dataclass(frozen=True)
+class SingleChain:
+    """IEEE f32 FMAs from C."""
+
+    accumulator: Format = F32
+
+    def __str__(self) -> str:
+        return "a chain of f32 FMAs from C"
+
+
+@dataclass(frozen=True)
 class IntegerSum:
     """Each block is added to C exactly, then wrapped or clamped to 32 bits."""
 
@@ -97,7 +107,7 @@ class IntegerSum:
         return f"exact sums of {self.block_size}, {'clamped' if self.saturate else 'wrapped'}"
 
 
-Arithmetic = BlockSum | WidenedFp8 | RunSum | ScalarChain | DoubleChain | IntegerSum
+Arithmetic = BlockSum | WidenedFp8 | RunSum | ScalarChain | SingleChain | DoubleChain | IntegerSum
 
 # The NaN that an f64 FMA makes itself, and the bit that quiets one that it passes on.
 F64_DEFAULT_NAN = 0xFFF8_0000_0000_0000

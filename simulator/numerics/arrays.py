@@ -22,6 +22,12 @@ UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 MULTIPLICAND = {DTYPES[format].type: format for format in MULTIPLICANDS}
 ACCUMULATOR = {DTYPES[format].type: format for format in ACCUMULATORS}
 SCALE = {DTYPES[format].type: format for format in SCALES}
+_WITH_F32 = MULTIPLICAND | {np.float32: FORMATS["f32"]}
+
+
+def multiplicands(iluvatar: bool) -> dict[Any, Format]:
+    """Iluvatar's float32 inputs are f32."""
+    return _WITH_F32 if iluvatar else MULTIPLICAND
 
 
 def as_array(value: Any, name: str) -> Array:

@@ -17,6 +17,7 @@ from tcsim.numerics.arithmetic import (
     Rounding,
     RunSum,
     ScalarChain,
+    SingleChain,
     WidenedFp8,
     f16_block,
 )  # fmt: skip
@@ -29,6 +30,11 @@ _FP4_DISPUTED = Evidence(
 )
 _SPARSE_GUESS = Evidence("assumed", "no source has measured mma.sp there; the dense rule is used")
 _CLAMP_GUESS = Evidence("assumed", "no source says at which steps that chip clamps")
+UNLESS_ORDER_FREE = Evidence(
+    "assumed",
+    "how the chip rounds and overflows is not public, and that matters unless every "
+    "partial sum is exact",
+)
 
 # Chips that no source has measured, and the sibling that they are taken to equal.
 SIBLINGS = {87: 86, 103: 100}
@@ -99,7 +105,10 @@ def recipe_for(form: Mma, target: Target) -> tuple[Recipe, Evidence]:
     form.require_defined()
     sm = SIBLINGS.get(target.sm, target.sm)
     arithmetic: Arithmetic
-    if form.d is S32:
+    if target.is_iluvatar:
+        arithmetic = SingleChain() if form.d is F32 else IntegerSum(form.k)
+        evidence = UNLESS_ORDER_FREE
+    elif form.d is S32:
         arithmetic, evidence = _integer(form, sm)
     elif form.d is F64:
         arithmetic = DoubleChain(F64_ROUNDING[form.rounding])

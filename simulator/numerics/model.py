@@ -12,8 +12,9 @@ from tcsim.isa.instructions import Instruction, Mma
 from tcsim.isa.targets import Target
 from tcsim.numerics.arithmetic import Arithmetic, Recipe
 from tcsim.numerics.arrays import Array
-from tcsim.numerics.chips import build_recipe, recipe_for
+from tcsim.numerics.chips import UNLESS_ORDER_FREE, build_recipe, recipe_for
 from tcsim.numerics.kernels.plan import Plan, plan_for
+from tcsim.numerics.order_free import is_order_free
 from tcsim.numerics.selection import Request, select_among
 
 _NAN_PAYLOADS = Evidence("assumed", "f64 NaN payloads have been measured only on an H100")
@@ -29,7 +30,11 @@ class Model:
     def plan(self) -> Plan:
         return plan_for(self.recipe)
 
-    def warn_if_unverified(self, result: Array) -> None:
+    def warn_if_unverified(self, inputs: list[Array], result: Array) -> None:
+        if self.evidence is UNLESS_ORDER_FREE and (
+            not (result.size and inputs) or is_order_free(self.recipe, inputs, result.shape)
+        ):
+            return
         self.evidence.warn_if_assumed(self.subject)
         unmeasured_f64 = self.recipe.d is F64 and self.evidence is not H100_RECORDINGS
         if unmeasured_f64 and np.isnan(result.view(np.float64)).any():
@@ -67,6 +72,10 @@ class FittedTarget:
     card: str
     rules: tuple[FittedRule, ...]
     unfitted: tuple[str, ...] = ()  # instructions that no known scheme reproduces
+
+    @property
+    def is_iluvatar(self) -> bool:
+        return any(rule.form.family == "ivcorex" for rule in self.rules)
 
     def select(self, instruction: str | Instruction | None, request: Request) -> Mma:
         if not self.rules:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tcsim.isa.errors import IllegalInstruction, InvalidOperand, PrecisionWarning, warn
-from tcsim.isa.formats import F64, S32, TF32
+from tcsim.isa.formats import F64, TF32
 from tcsim.isa.instructions import Instruction, Mma
 from tcsim.isa.pasted import integer
 from tcsim.isa.targets import Target, find_target
@@ -61,9 +61,11 @@ def matmul(
     scale_a, scale_b, block_sizes = _scales(block_scale_a, block_scale_b, block_size, m, n, k)
 
     d_dtype = None if out_dtype is None else arrays.as_dtype(out_dtype, "out_dtype")
+    chip = target if isinstance(target, FittedTarget) else find_target(target).chip
+    multiplicand = arrays.multiplicands(chip.is_iluvatar)
     request = Request(
-        format_of(a.dtype, "a", arrays.MULTIPLICAND),
-        format_of(b.dtype, "b", arrays.MULTIPLICAND),
+        format_of(a.dtype, "a", multiplicand),
+        format_of(b.dtype, "b", multiplicand),
         None if c is None else format_of(c.dtype, "c", arrays.ACCUMULATOR),
         None if d_dtype is None else format_of(d_dtype, "out_dtype", arrays.ACCUMULATOR),
         metadata is not None,
@@ -71,7 +73,6 @@ def matmul(
         None if scale_a is None else format_of(scale_a.dtype, "block_scale_a", arrays.SCALE),
         block_sizes,
     )
-    chip = target if isinstance(target, FittedTarget) else find_target(target).chip
     form, model = _choose(instruction, chip, request)
     if form.c is not form.d and (k > form.k or chunk_k is not None):
         raise InvalidOperand(
@@ -90,12 +91,13 @@ def matmul(
     if c is not None and c.shape[-2:] != (m, n):
         c = np.broadcast_to(c, (*c.shape[:-2], m, n))
     d = _result((*batch, m, n), arrays.DTYPES[form.d])
+    inputs = []
     if k == 0:
         d[...] = 0 if c is None else c
     elif d.size:
         inputs = [batches.as_bytes(x, batch) for x in (a, b, c, positions, scale_a, scale_b)]
         batches.run(model.plan, inputs, d, stored_k, chunk)
-    model.warn_if_unverified(d)
+    model.warn_if_unverified(inputs, d)
     return d
 
 
@@ -150,7 +152,7 @@ def _chunk(chunk_k: int, form: Mma, k: int) -> int:
             "chunk_k adds its chains in f32, which suits neither f64 nor saturating sums. "
             "Call matmul once for each chunk."
         )
-    if form.d is S32:
+    if not form.d.is_float:
         return 0  # wrapping sums are the same in any grouping
     return min(size, max(k, 2)) * form.stored_k // form.k
 

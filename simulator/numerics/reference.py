@@ -27,6 +27,7 @@ from tcsim.numerics.arithmetic import (
     Rounding,
     RunSum,
     ScalarChain,
+    SingleChain,
     WidenedFp8,
 )  # fmt: skip
 
@@ -92,6 +93,9 @@ def dot(
             first = block_sum(rule.half, [p for k, p in enumerate(products) if k % 4 < 2])
             both = block_sum(rule.half, [first, *(p for k, p in enumerate(products) if k % 4 >= 2)])
             total = ieee_add(both, total, rule.accumulator)
+        case SingleChain():
+            for product in products:
+                total = ieee_add(total, product, F32)
         case ScalarChain():
             for start in range(0, len(products), rule.length):
                 chain = Number(Fraction(0), None, float(rule.start))

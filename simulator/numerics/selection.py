@@ -9,9 +9,15 @@ from tcsim.isa.formats import F16, S8, Format
 from tcsim.isa.instructions import Instruction, Mma, Tcgen05Mma
 from tcsim.isa.parser import describe_targets, parse_statement
 from tcsim.isa.tables import family_forms, tcgen05
-from tcsim.isa.targets import CHIPS, Target
+from tcsim.isa.targets import ALL_CHIPS, Target
 
-FAMILIES = ("tcgen05", "wgmma", "mma", "wmma")  # newest first: the order in which they are tried
+FAMILIES = (
+    "tcgen05",
+    "wgmma",
+    "mma",
+    "wmma",
+    "ivcorex",
+)  # newest first: the order in which they are tried
 
 
 class Request(NamedTuple):
@@ -35,6 +41,7 @@ def products(family: str, chip: Target) -> list[Mma]:
 @lru_cache(maxsize=4096)
 def select(instruction: str | Instruction | None, chip: Target, request: Request) -> Mma:
     name = instruction.strip().lower() if isinstance(instruction, str) else None
+    name = "ivcorex" if chip.is_iluvatar and name == "wmma" else name  # its wmma layer calls those
     families: tuple[str, ...]
     if instruction is None:
         for family in FAMILIES:
@@ -45,7 +52,7 @@ def select(instruction: str | Instruction | None, chip: Target, request: Request
     if name in FAMILIES:
         forms, subject, families = _plain(products(name, chip)), f"{name} on {chip}", (name,)
         if not forms:
-            homes = [other for other in CHIPS if products(name, other)]
+            homes = [other for other in ALL_CHIPS if products(name, other)]
             raise IllegalInstruction(f"{chip} has no {name}; it needs {describe_targets(homes)}.")
     else:
         if name is not None and name.isalnum():
@@ -138,7 +145,9 @@ def _refusal(
         usual = F16 if request.a.is_float else S8
         to = next(f for f in (request.a, request.b, usual, *offered) if f in offered)
         mend = f'tcsim.convert(x, "{to}")' if to.is_float else f'x.astype("{to.dtype}")'
-        homes = [c for c in CHIPS for f in families if _fitting(_plain(products(f, c)), request, 1)]
+        homes = [
+            c for c in ALL_CHIPS for f in families if _fitting(_plain(products(f, c)), request, 1)
+        ]
         elsewhere = f" These types need {describe_targets(homes)}." if homes else ""
         return InvalidOperand(
             f"a and b are {inputs}, and {subject} takes {pairs}. "

@@ -4,13 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from tcsim.fragments.lookup import in_registers
 from tcsim.fragments.table import Layout
 from tcsim.isa.errors import InvalidOperand, either
 from tcsim.isa.instructions import Order, WmmaAccess
 from tcsim.isa.parser import describe_targets
 from tcsim.isa.pasted import integer
-from tcsim.isa.tables import family_forms
 from tcsim.isa.targets import Target
 from tcsim.machine import operands, packing
 from tcsim.numerics import arrays
@@ -36,11 +34,10 @@ def _enumerator(name: object) -> str:
 class Fragment:
     """Made by `Warp.fragment`. `registers` is [thread, register], and starts as zeros."""
 
-    def __init__(
-        self, target: Target, use: str, shape: tuple[int, int, int], dtype: Any, layout: str | None
-    ) -> None:
-        self._access, self._target = _find_access(target, use, shape, dtype, layout), target
-        self._registers = operands.new_registers((), self.layout.space)
+    def __init__(self, target: Target, access: WmmaAccess, layout: Layout) -> None:
+        self._target, self._access = target, access
+        self.layout = layout  # which element of the matrix each thread's registers hold
+        self._registers = operands.new_registers((), layout.space)
         self._written = False
 
     def __repr__(self) -> str:
@@ -51,11 +48,6 @@ class Fragment:
         return f"<Fragment {role} m{access.m}n{access.n}k{access.k} {access.format}>"
 
     @property
-    def layout(self) -> Layout:
-        """Which element of the matrix each thread's registers hold."""
-        return in_registers(self._access, self._access.operand, self._target)
-
-    @property
     def registers(self) -> Array:
         """A raw view: once it is taken, the fragment counts as written."""
         self._written = True
@@ -63,10 +55,7 @@ class Fragment:
 
     @registers.setter
     def registers(self, value: Any) -> None:
-        given = operands.registers(value, "registers", self.layout.space)
-        if given.ndim > 2:
-            raise InvalidOperand(f"registers has shape {given.shape}; a fragment takes no batch.")
-        self.registers[...] = given
+        self.registers[...] = operands.registers(value, "registers", self.layout.space, batch=False)
 
     @property
     def x(self) -> Array:
@@ -94,8 +83,8 @@ class Fragment:
         return packing.unpack(self.layout, self._registers)
 
 
-def _find_access(
-    target: Target, use: str, shape: Any, dtype: Any, layout: str | None
+def find_access(
+    accesses: list[WmmaAccess], target: Target, use: str, shape: Any, dtype: Any, layout: str | None
 ) -> WmmaAccess:
     operand = _OPERANDS.get(_enumerator(use))
     if operand is None:
@@ -109,16 +98,11 @@ def _find_access(
     if not isinstance(shape, tuple | list) or len(shape) != 3:
         raise InvalidOperand(f"shape = {shape!r}: it must be (m, n, k), such as (16, 16, 16).")
     sizes = tuple(integer(size, "shape") for size in shape)
-    role = arrays.ACCUMULATOR if operand == "C" else arrays.MULTIPLICAND
+    role = arrays.ACCUMULATOR if operand == "C" else arrays.multiplicands(target.is_iluvatar)
     format = arrays.format_of(arrays.as_dtype(dtype, "dtype"), "the fragment", role)
     order = "row" if layout is None else order_of(layout)
 
-    left = [
-        form
-        for form in family_forms("wmma")
-        if isinstance(form, WmmaAccess)
-        and (form.operand, form.space, form.undefined) == (operand, "", "")
-    ]
+    left = [form for form in accesses if form.operand == operand]
     for name, wanted, value_of in (
         ("dtype", format.dtype, lambda form: form.format.dtype),
         ("shape", sizes, lambda form: (form.m, form.n, form.k)),

@@ -6,27 +6,40 @@ from typing import Any
 
 import numpy as np
 
+from tcsim.fragments.lookup import in_registers
+from tcsim.fragments.table import Layout
 from tcsim.isa.errors import InvalidOperand, user_frame
 from tcsim.isa.formats import B1, S32
-from tcsim.isa.instructions import Mma, WmmaAccess
+from tcsim.isa.instructions import Mma, Order, WmmaAccess
 from tcsim.isa.pasted import flag
 from tcsim.isa.tables import family_forms, wmma
 from tcsim.isa.targets import Target, find_target
 from tcsim.machine import packing
 from tcsim.machine.findings import Finding, Site
+from tcsim.machine.issued import Issued
 from tcsim.machine.machine import Machine
 from tcsim.numerics.arrays import DTYPES, as_array
-from tcsim.wmma.fragment import Fragment, order_of
+from tcsim.wmma.fragment import Fragment, find_access, order_of
 
 
 class Warp:
-    """One warp. on_finding, waive and strict are as for `tcsim.Machine`."""
+    """One warp. on_finding, waive and strict are as for `tcsim.Machine`.
+
+    intended: on Iluvatar, give what the SDK meant to in place of what its defects give.
+    """
+
+    def __new__(cls, target: str | Target, **_: Any) -> "Warp":
+        if cls is Warp and find_target(target).is_iluvatar:
+            from tcsim.wmma.corex import CorexWarp  # which imports this module
+
+            return super().__new__(CorexWarp)
+        return super().__new__(cls)
 
     def __init__(
         self, target: str | Target, *, on_finding: str = "raise", waive: Iterable[str] = (),
-        strict: bool = False,
+        strict: bool = False, intended: bool = False,
     ) -> None:  # fmt: skip
-        self._target = find_target(target)
+        self._target, self._intended = find_target(target), bool(intended)
         self._machine = Machine(target, on_finding=on_finding, waive=waive, strict=strict)
 
     @property
@@ -36,8 +49,16 @@ class Warp:
     def fragment(
         self, use: str, shape: tuple[int, int, int], dtype: Any, layout: str | None = None
     ) -> Fragment:
-        """use: "a", "b" or "accumulator". shape: (m, n, k). float32 in A and B means tf32."""
-        return Fragment(self._target, use, shape, dtype, layout)
+        """use: "a", "b" or "accumulator". shape: (m, n, k). On NVIDIA, float32 inputs are tf32."""
+        access = find_access(self._accesses(), self._target, use, shape, dtype, layout)
+        return Fragment(self._target, access, self._layout(access))
+
+    def _accesses(self) -> list[WmmaAccess]:
+        forms = (form for form in family_forms("wmma") if isinstance(form, WmmaAccess))
+        return [form for form in forms if not (form.space or form.undefined)]
+
+    def _layout(self, access: WmmaAccess) -> Layout:
+        return in_registers(access, access.operand, self._target)
 
     def fill_fragment(self, fragment: Fragment, value: Any) -> None:
         """A float is rounded to the fragment's type, as C++ converts the argument."""
@@ -56,14 +77,7 @@ class Warp:
     ) -> None:
         """`memory` stands for the pointer: a buffer, `buffer[offset:]`, or `matrix[row:, col:]`."""
         access = self._own(fragment, "fragment")
-        if (layout is None) == (access.operand == "C"):
-            raise InvalidOperand(
-                "Loading an accumulator needs the layout of memory: 'row' or 'col'."
-                if layout is None
-                else f"A fragment of {access.operand} has its own layout, so the load takes none."
-            )
-        if layout is not None:
-            access = wmma.with_role(access, "C", order_of(layout))
+        access = wmma.with_role(access, access.operand, self._load_order(access, layout))
         fragment.registers = self._machine.execute(access, memory=_pointer(memory), stride=ldm)
 
     def store_matrix_sync(self, memory: Any, fragment: Fragment, ldm: int, layout: str) -> None:
@@ -73,27 +87,27 @@ class Warp:
 
     def mma_sync(
         self, d: Fragment, a: Fragment, b: Fragment, c: Fragment, satf: bool = False
-    ) -> None:
-        """d = a b + c. `satf` clamps integer sums."""
+    ) -> list[Issued]:
+        """d = a b + c. `satf` clamps integer sums. Returns the instructions that it issued."""
         if self._own(a, "a", "A").format is B1:
             raise InvalidOperand("Single bits are multiplied by bmma_sync.")
         if flag(satf, "satf") and self._own(d, "d", "C").format is not S32:
             raise InvalidOperand("satf is for integers; PTX dropped it for floats in version 6.5.")
-        self._multiply("mma_sync", d, a, b, c, bool(satf), "")
+        return self._multiply("mma_sync", d, a, b, c, bool(satf), "")
 
     def bmma_sync(
         self, d: Fragment, a: Fragment, b: Fragment, c: Fragment, op: str = "xor"
-    ) -> None:
+    ) -> list[Issued]:
         """d = c + the count of bits set in a `op` b, for "xor" or "and"."""
         name = str(op).lower().rpartition("bmmabitop")[2]
         if name not in ("xor", "and"):
             raise InvalidOperand(f"op = {op!r}: it must be 'xor' or 'and'.")
-        self._multiply("bmma_sync", d, a, b, c, False, name)
+        return self._multiply("bmma_sync", d, a, b, c, False, name)
 
     def _multiply(
         self, name: str, d: Fragment, a: Fragment, b: Fragment, c: Fragment, saturate: bool,
         bit_op: str,
-    ) -> None:  # fmt: skip
+    ) -> list[Issued]:  # fmt: skip
         roles = (d, "d", "C"), (a, "a", "A"), (b, "b", "B"), (c, "c", "C")
         form = _products().get((*(self._own(*role) for role in roles), saturate, bit_op))
         if form is None:
@@ -103,6 +117,19 @@ class Warp:
             )
         self._require_written(name, a=a, b=b, c=c)
         d.registers = self._machine.execute(form, a=a._registers, b=b._registers, c=c._registers)
+        return [Issued(form.text, {})]
+
+    def _load_order(self, access: WmmaAccess, layout: str | None) -> Order:
+        if (layout is None) == (access.operand == "C"):
+            raise InvalidOperand(
+                "Loading an accumulator needs the layout of memory: 'row' or 'col'."
+                if layout is None
+                else f"A fragment of {access.operand} has its own layout, so the load takes none."
+            )
+        return access.order if layout is None else order_of(layout)
+
+    def _report(self, rule: str, operation: str, what: str) -> None:
+        self._machine._core.reporter.report(rule, Site(operation, *user_frame()[1:]), what)
 
     def _own(self, fragment: Fragment, name: str, operand: str | None = None) -> WmmaAccess:
         if not isinstance(fragment, Fragment):
@@ -120,9 +147,9 @@ class Warp:
     def _require_written(self, operation: str, **fragments: Fragment) -> None:
         for name, fragment in fragments.items():
             if not fragment._written:
-                self._machine._core.reporter.report(
+                self._report(
                     "unwritten-read",
-                    Site(operation, *user_frame()[1:]),
+                    operation,
                     f"reads {name}, which nothing has filled or loaded. tcsim gives zeros; a GPU "
                     "gives whatever the registers held.",
                 )

@@ -10,6 +10,7 @@ from tcsim.numerics.arithmetic import (
     IntegerSum,
     RunSum,
     ScalarChain,
+    SingleChain,
     WidenedFp8,
 )  # fmt: skip
 from tcsim.numerics.kernels import workspace as ws
@@ -102,6 +103,11 @@ def _step(
                     chain = chain + terms.product(k, ws.VALUE)
                 c = chain + c
             return round_to_nearest(c, rule.accumulator)
+        case SingleChain():
+            for k in ks:
+                left, right = terms.factors(k)
+                c = left.intrinsic("fma", right, c)
+            return c
         case DoubleChain():
             for k in ks:
                 c = _double_fma(*terms.factors(k, type=DOUBLE), c, tame)

@@ -1,0 +1,144 @@
+"""Iluvatar's swizzled 1024-byte tiles, and the fragments that are loaded from them.
+
+A register holds elements from consecutive rows, for A too. A tile is four quarters of one register
+for each of the 64 lanes, and the swizzle says where a lane finds its word of a quarter.
+"""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tcsim.fragments.steps import Steps, across, down, from_steps, per_register, walk
+from tcsim.fragments.table import Layout, Table
+from tcsim.isa.errors import InvalidOperand
+from tcsim.isa.evidence import COREX_SDK
+from tcsim.isa.formats import Format
+from tcsim.isa.instructions import Mma
+from tcsim.isa.pasted import integer
+
+__all__ = ["coord_to_offset", "from_image", "offset_to_coord", "tile_shape", "to_image"]
+
+LANES, QUARTERS, TILE_WORDS = 64, 4, 256
+_SIDE = 16
+
+
+def _lanes(bits: int) -> Steps:
+    rows = per_register(bits)
+    return across(1, _SIDE) + down(rows, 4 * rows)
+
+
+def _block(bits: int, rows: int, columns: int) -> Steps:
+    """A lane's elements: down the rows, and then 16 columns further on."""
+    width = per_register(bits)
+    return down(1, width) + down(4 * width, rows) + across(_SIDE, columns)
+
+
+def primitive(form: Mma, operand: str) -> Layout:
+    format = form.format_of(operand)
+    shape = {"A": (form.m, form.k), "B": (form.k, form.n)}.get(operand, (form.m, form.n))
+    return from_steps(_lanes(format.bits), _block(format.bits, *shape), format, COREX_SDK)
+
+
+@cache
+def fragment(format: Format, order: str, shape: tuple[int, int]) -> Layout:
+    """Of the wmma layer: register q is quarter q mod 4 of tile q div 4, counted row by row."""
+    rows, columns = tile_shape(format.bits, order)
+    tiles = across(columns, shape[1]) + down(rows, shape[0])
+    return from_steps(
+        _lanes(format.bits), _block(format.bits, rows, columns) + tiles, format, COREX_SDK
+    )
+
+
+def word_offsets(bits: int, order: str, quarters: Any) -> Table:
+    """[lane, index]: the 32-bit word in an image, for quarters counted through its tiles."""
+    lane, (tile, quarter) = np.arange(LANES)[:, None], np.divmod(quarters, QUARTERS)
+    if order == "col":
+        word = LANES * (lane % _SIDE // 4) + (lane ^ 4 * quarter)
+    else:
+        turned = {32: lane, 16: lane ^ 32 * (quarter // 2), 8: (lane + _SIDE * quarter) % LANES}
+        word = LANES * quarter + turned[bits]
+    return np.asarray(TILE_WORDS * tile + word)
+
+
+def tile_shape(bits: int, layout: str) -> tuple[int, int]:
+    """Rows and columns of one tile. "row" and "col" name swizzles, not strides."""
+    if integer(bits, "bits") not in (8, 16, 32):
+        raise InvalidOperand(f"bits = {bits}: an element has 8, 16 or 32.")
+    if not isinstance(layout, str) or layout not in ("row", "col"):
+        raise InvalidOperand(f"layout = {layout!r}: it must be 'row' or 'col'.")
+    long = _SIDE * per_register(int(bits))
+    return (_SIDE, long) if layout == "row" else (long, _SIDE)
+
+
+@cache
+def _offsets(bits: int, order: str) -> Table:
+    """[row, column], in elements."""
+    shape, width = tile_shape(bits, order), per_register(bits)
+    places = walk(_lanes(bits))[:, None] + walk(_block(bits, *shape))
+    elements = word_offsets(bits, order, np.arange(QUARTERS))[..., None] * width + np.arange(width)
+    table = np.empty(shape, np.int32)
+    table[places[..., 0], places[..., 1]] = elements.reshape(LANES, -1)
+    return table
+
+
+def coord_to_offset(bits: int, layout: str, row: Any, column: Any) -> Any:
+    """The SDK's CoordToOffset: where an element of a tile lies, in elements. Takes arrays too."""
+    rows, columns = tile_shape(bits, layout)
+    index = _indices(row, "row", rows), _indices(column, "column", columns)
+    try:
+        return _plain(_offsets(int(bits), layout)[index])
+    except IndexError:
+        raise InvalidOperand("row and column have shapes that do not broadcast.") from None
+
+
+def offset_to_coord(bits: int, layout: str, offset: Any) -> tuple[Any, Any]:
+    """The (row, column) of the element at that offset in a tile."""
+    rows, columns = tile_shape(bits, layout)
+    inverse = np.argsort(_offsets(int(bits), layout), axis=None)
+    row, column = np.divmod(inverse[_indices(offset, "offset", rows * columns)], columns)
+    return _plain(row), _plain(column)
+
+
+def to_image(matrix: Any, layout: str) -> NDArray[Any]:
+    """The flat memory image of a matrix: its swizzled tiles back to back, row by row."""
+    elements = np.asarray(matrix)
+    image = np.empty(elements.size, elements.dtype)
+    image[_image_offsets(elements.dtype, layout, elements.shape)] = elements
+    return image
+
+
+def from_image(image: Any, shape: tuple[int, int], layout: str) -> NDArray[Any]:
+    """The matrix of that shape which an image holds."""
+    flat = np.asarray(image).reshape(-1)
+    if np.prod(shape) != flat.size:
+        raise InvalidOperand(f"image has {flat.size} elements, which is not a matrix of {shape}.")
+    return flat[_image_offsets(flat.dtype, layout, shape)]
+
+
+def _image_offsets(dtype: np.dtype[Any], order: str, shape: tuple[int, ...]) -> Table:
+    if dtype.itemsize not in (1, 2, 4):
+        raise InvalidOperand(f"The dtype is {dtype}, and tiles hold 8, 16 or 32 bits. Convert it.")
+    rows, columns = tile_shape(8 * dtype.itemsize, order)
+    if np.shape(shape) != (2,) or min(shape) < 0 or shape[0] % rows or shape[1] % columns:
+        raise InvalidOperand(
+            f"The shape is {shape}, and must be whole tiles of {rows} x {columns}."
+        )
+    row, column = np.ogrid[: shape[0], : shape[1]]
+    tile = row // rows * (shape[1] // columns) + column // columns
+    within = _offsets(8 * dtype.itemsize, order)[row % rows, column % columns]
+    return np.asarray(tile * rows * columns + within)
+
+
+def _indices(value: Any, name: str, count: int) -> NDArray[Any]:
+    indices = np.asarray(value)
+    if indices.dtype.kind not in "iu" or ((indices < 0) | (indices >= count)).any():
+        raise InvalidOperand(
+            f"{name} = {str(value)[:40]}: it must be integers from 0 to {count - 1}."
+        )
+    return indices
+
+
+def _plain(values: Any) -> Any:
+    return values if np.ndim(values) else int(values)

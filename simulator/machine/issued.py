@@ -1,0 +1,17 @@
+"""The record of one instruction that a library operation issued."""
+
+from typing import Any, NamedTuple
+
+
+class Issued(NamedTuple):
+    """Registers are named by where they are in the operation's fragments, not given by value."""
+
+    instruction: str
+    operands: dict[str, Any]
+
+    def __str__(self) -> str:
+        def shown(value: Any) -> str:
+            return f"{value:#x}" if isinstance(value, int) and value > 0xFFFF else str(value)
+
+        listed = ", ".join(f"{name}={shown(value)}" for name, value in self.operands.items())
+        return f"{self.instruction} {listed}".rstrip()

@@ -1,0 +1,252 @@
+"""ThunderKittens' warpgroup MMA on Hopper (commit 643d952f). docs/kittens.md is the guide."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import product
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from tcsim.isa.errors import InvalidOperand, either
+from tcsim.isa.formats import BF16, E4M3, E5M2, F16, F32, Format
+from tcsim.isa.pasted import integer
+from tcsim.isa.targets import WARPGROUP_WARPS
+from tcsim.machine.issued import Issued
+from tcsim.machine.machine import Machine
+from tcsim.numerics.arrays import DTYPES, Array, as_array, as_dtype, format_of
+from tcsim.tiles.register_tile import SLAB_ROWS, RegisterTile
+from tcsim.tiles.shared_tile import SharedTile, require_machine, shape_of, widest_swizzle
+
+__all__ = ["Complex", "RegisterTile", "SharedTile", "Warpgroup", "chunk_descriptor"]
+
+Tile = TypeVar("Tile", SharedTile, RegisterTile)
+
+_FORMATS = {DTYPES[format].type: format for format in (BF16, F16, F32, E4M3, E5M2)}
+_CHUNK_BYTES, _REGISTERS_PER_CHUNK, _MAX_REGISTERS = 32, 4, 255
+# Bits of an input, and the accumulator: the N that the library has.
+_WIDTHS = {
+    **dict.fromkeys(((16, F32), (16, F16)), tuple(range(16, 257, 16))),
+    (8, F32): tuple(range(32, 257, 32)),
+    (8, F16): (32, 64, 96, 128, 256),
+}
+_SILENT, _MALFORMED = "compiles and issues no MMA", "has malformed instruction text"
+# N, whether A is in shared memory, inputs, accumulator.
+_DEFECTS = {
+    (192, True, E5M2, F32): _SILENT,
+    (32, False, E5M2, F16): _SILENT,
+    (224, True, E4M3, F32): _MALFORMED,
+    (224, True, E5M2, F32): _MALFORMED,
+    (256, True, E5M2, F32): _MALFORMED,
+}
+# The planes of D, A and B, and B's sign. A slab finishes one plane of D before the next slab starts.
+_REAL_PASSES = ((("real", "real", "real", 1),),)
+_COMPLEX_PASSES = (
+    (("real", "real", "real", 1), ("real", "imag", "imag", -1)),
+    (("imag", "real", "imag", 1), ("imag", "imag", "real", 1)),
+)
+_FENCES = "wgmma.fence.sync.aligned", "fence.proxy.async.shared::cta"
+
+
+@dataclass(frozen=True)
+class Complex(Generic[Tile]):
+    real: Tile
+    imag: Tile
+
+    def write(self, matrix: Any) -> None:
+        """Each part must be exact in the tile's type."""
+        values, dtype = as_array(matrix, "matrix"), DTYPES[self.real._format]
+        if values.dtype.kind != "c":
+            raise InvalidOperand(
+                f"matrix has dtype {values.dtype}; write real parts to .real and .imag."
+            )
+        with np.errstate(all="ignore"):
+            parts = values.real.astype(dtype), values.imag.astype(dtype)
+        for part, exact in zip(parts, (values.real, values.imag), strict=True):
+            if not np.array_equal(part.astype(exact.dtype), exact, equal_nan=True):
+                raise InvalidOperand(
+                    f"matrix is not exact in {dtype}; nothing is rounded silently."
+                )
+        self.real.write(parts[0])
+        self.imag.write(parts[1])
+
+    def read(self) -> Array:
+        planes = np.stack([self.real.read(), self.imag.read()], axis=-1)
+        return planes.astype(np.float32).view(np.complex64)[..., 0]
+
+
+def chunk_descriptor(tile: SharedTile, chunk: int, *, mn_major: bool = False) -> int:
+    """Of one instruction's 32 bytes of K, which runs along the columns, or if MN-major the rows."""
+    if tile._format.bits not in ((16,) if mn_major else (8, 16)):
+        major = "MN-major " * mn_major
+        raise InvalidOperand(f"The library has no {major}descriptors for a tile of {tile._format}.")
+    k = integer(chunk, "chunk") * _CHUNK_BYTES // tile._format.itemsize
+    return tile.descriptor(*((k, 0) if mn_major else (0, k)), mn_major=mn_major).encode()
+
+
+def _operation(name: str, accumulates: bool) -> Callable[..., list[Issued]]:
+    def run(self: "Warpgroup", d: Any, a: Any, b: Any, *, fence: bool = True) -> list[Issued]:
+        return self._multiply(name, d, a, b, accumulates, fence or not accumulates)
+
+    run.__doc__ = f"D {'+=' if accumulates else '='} {name}, committed and left pending."
+    return run
+
+
+class Warpgroup:
+    """Warps `warp` to `warp + 3` of a machine. Each operation returns the instructions it issued."""
+
+    def __init__(self, machine: Machine | None = None, *, warp: int = 0) -> None:
+        self.machine = require_machine(machine or Machine("sm_90a"), (90,), "sm_90a")
+        self._warp = self.machine._call("", 0, warp, WARPGROUP_WARPS, synchronised=False).warp
+
+    def st(self, dtype: Any, shape: tuple[int, int], *, base: int | None = None) -> SharedTile:
+        """A shared tile. Its swizzle is the widest that divides a row."""
+        format = _format(dtype)
+        rows, columns = shape_of(shape, (16, _columns(format)), f"a shared tile of {format}")
+        swizzle = widest_swizzle(columns * format.itemsize)
+        return SharedTile(self.machine, format, (rows, columns), swizzle, base)
+
+    def rt(self, dtype: Any, shape: tuple[int, int]) -> RegisterTile:
+        """A register tile. The shape is the whole warpgroup's: four times one warp's rows."""
+        format = _format(dtype)
+        rows, columns = shape_of(
+            shape, (SLAB_ROWS, _columns(format)), f"a register tile of {format}"
+        )
+        if (count := rows * columns * format.itemsize // 512) > 4 * _MAX_REGISTERS:
+            raise InvalidOperand(
+                f"shape = {shape} takes {count} registers; a thread has {_MAX_REGISTERS}."
+            )
+        return RegisterTile(self.machine, self._warp, format, (rows, columns))
+
+    def cst(
+        self, dtype: Any, shape: tuple[int, int], *, base: int | None = None
+    ) -> Complex[SharedTile]:
+        real = self.st(dtype, shape, base=base)
+        return Complex(real, self.st(dtype, shape, base=real.base + real.nbytes))
+
+    def crt(self, dtype: Any, shape: tuple[int, int]) -> Complex[RegisterTile]:
+        return Complex(self.rt(dtype, shape), self.rt(dtype, shape))
+
+    mma_AB, mm_AB = _operation("AB", True), _operation("AB", False)
+    mma_ABt, mm_ABt = _operation("ABt", True), _operation("ABt", False)
+    mma_AtB, mm_AtB = _operation("AtB", True), _operation("AtB", False)
+    mma_AtBt, mm_AtBt = _operation("AtBt", True), _operation("AtBt", False)
+
+    def mma_fence(self) -> list[Issued]:
+        """What an operation starts with, unless it is given fence=False."""
+        self.machine.issue(_FENCES[0], warp=self._warp)
+        for warp in range(self._warp, self._warp + WARPGROUP_WARPS):
+            self.machine.issue(_FENCES[1], warp=warp)
+        return [Issued(text, {}) for text in _FENCES]
+
+    def mma_commit_group(self) -> list[Issued]:
+        return self._issue("wgmma.commit_group.sync.aligned")
+
+    def mma_async_wait(self, pending: int = 0) -> list[Issued]:
+        """Wait until at most that many committed groups are pending."""
+        return self._issue("wgmma.wait_group.sync.aligned", pending=pending)
+
+    def _issue(self, text: str, **operands: Any) -> list[Issued]:
+        self.machine.issue(text, warp=self._warp, **operands)
+        return [Issued(text, operands)]
+
+    def _multiply(
+        self, name: str, d: Any, a: Any, b: Any, accumulates: bool, fence: bool
+    ) -> list[Issued]:
+        is_complex = isinstance(d, Complex)
+        tiles = {
+            role: _planes(x, role, is_complex) for role, x in zip("dab", (d, a, b), strict=True)
+        }
+        text, chunks = self._instruction(name, *(x["real"] for x in tiles.values()), is_complex)
+        for tile in (*tiles["a"].values(), *(tiles["d"].values() if accumulates else ())):
+            if isinstance(tile, RegisterTile):
+                tile._require_written(f"mma_{name}")
+        issued = self.mma_fence() if fence else []
+        for passes in _COMPLEX_PASSES if is_complex else _REAL_PASSES:
+            slabs = range(len(tiles["d"]["real"]._slabs))
+            for slab, (number, (*planes, sign)), chunk in product(
+                slabs, enumerate(passes), range(chunks)
+            ):
+                total, left, right = (
+                    tiles[role][str(x)] for role, x in zip("dab", planes, strict=True)
+                )
+                trans_a, trans_b = name.startswith("At"), not name.endswith("Bt")
+                operands: dict[str, Any] = {"b": chunk_descriptor(right, chunk, mn_major=trans_b)}
+                operands |= {"scale_d": int(accumulates or number + chunk > 0), "scale_b": sign}
+                operands["trans_b"] = int(trans_b)
+                if isinstance(left, SharedTile):
+                    operands |= {
+                        "a": chunk_descriptor(left, chunk, mn_major=trans_a),
+                        "trans_a": int(trans_a),
+                    }
+                issued.append(
+                    Issued(text, {"d": (planes[0], slab), "a": (planes[1], slab, chunk)} | operands)
+                )
+                if isinstance(left, RegisterTile):
+                    operands["a"] = left._slab(slab)[:, _REGISTERS_PER_CHUNK * chunk :][
+                        :, :_REGISTERS_PER_CHUNK
+                    ]
+                total._slabs[slab] = self.machine.issue(
+                    text, c=total._slabs[slab], warp=self._warp, **operands
+                )
+                total._written = True
+        return issued + self.mma_commit_group()
+
+    def _instruction(self, name: str, d: Any, a: Any, b: Any, is_complex: bool) -> tuple[str, int]:
+        """The mnemonic and the number of chunks, if the library allows these tiles."""
+        shared_a, fp8 = isinstance(a, SharedTile), a._format.bits == 8
+        m, k = a.shape[:: -1 if name.startswith("At") else 1]
+        b_k, n = b.shape[:: -1 if name.endswith("Bt") else 1]
+        widths = _WIDTHS.get((a._format.bits, d._format), ())
+        registers = [tile for tile in (d, a) if isinstance(tile, RegisterTile)]
+        rules = {
+            "d is a register tile and b a shared one": isinstance(d, RegisterTile)
+            and isinstance(b, SharedTile),
+            "the tiles are this warpgroup's": all(x._machine is self.machine for x in (d, a, b))
+            and all(tile._warp == self._warp for tile in registers),
+            "a transposed A is in shared memory": shared_a or not name.startswith("At"),
+            "a and b have one type": a._format is b._format,
+            "bf16 goes into f32, and f16 and fp8 into f32 or f16": widths
+            and (a._format, d._format) != (BF16, F16),
+            "fp8 has only ABt": not fp8 or name == "ABt",
+            f"the shapes fit: A is {m} x {k}, B is {b_k} x {n}": k == b_k and d.shape == (m, n),
+            f"an A in shared memory has M = {SLAB_ROWS}": not shared_a or m == SLAB_ROWS,
+            f"N is {either(widths or [''])}": n in widths,
+        }
+        for rule, kept in rules.items():
+            if not kept:
+                raise InvalidOperand(
+                    f"{name} with d = {d}, a = {a}, b = {b}: the library needs that {rule}."
+                )
+        defect = _DEFECTS.get((n, shared_a, a._format, d._format))
+        if is_complex and fp8 and shared_a:
+            defect = "does not compile for complex tiles"
+        if defect:
+            raise InvalidOperand(
+                f"{name} with d = {d}, a = {a}: in the library this case {defect}. "
+                "Use another N, or move A."
+            )
+        step = _CHUNK_BYTES // a._format.itemsize
+        return (
+            f"wgmma.mma_async.sync.aligned.m64n{n}k{step}.{d._format}.{a._format}.{b._format}",
+            k // step,
+        )
+
+
+def _planes(tile: Any, role: str, is_complex: bool) -> dict[str, Any]:
+    if is_complex and isinstance(tile, Complex):
+        real, imag = tile.real, tile.imag
+        if (type(real), real.shape, real._format) == (type(imag), imag.shape, imag._format):
+            return {"real": real, "imag": imag}
+    elif not is_complex and isinstance(tile, SharedTile | RegisterTile):
+        return {"real": tile}
+    raise InvalidOperand(
+        f"{role} is {tile!r:.80}. d, a and b must be all real tiles, or all complex ones."
+    )
+
+
+def _format(dtype: Any) -> Format:
+    return format_of(as_dtype(dtype, "dtype"), "the tile", _FORMATS)
+
+
+def _columns(format: Format) -> int:
+    return 32 if format.bits == 8 else 16

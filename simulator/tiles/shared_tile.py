@@ -1,0 +1,114 @@
+"""A swizzled tile in shared memory, as ThunderKittens and TileLang lay one out."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tcsim.fragments.shared import swizzled
+from tcsim.fragments.spaces import SHARED
+from tcsim.fragments.table import Layout
+from tcsim.isa.errors import InvalidOperand
+from tcsim.isa.evidence import Evidence
+from tcsim.isa.formats import Format
+from tcsim.isa.pasted import integer
+from tcsim.isa.smem_descriptor import SWIZZLE_BYTES, SmemDescriptor
+from tcsim.machine.machine import Machine
+from tcsim.numerics.arrays import Array
+
+_LIBRARY = Evidence("documented", "the library's source")
+_PATTERN_BYTES = 1024
+
+
+@dataclass
+class _Allocator:
+    end: int = 0
+
+
+def require_machine(machine: Any, sm: tuple[int, ...], name: str) -> Machine:
+    if not isinstance(machine, Machine) or machine._core.target.sm not in sm:
+        raise InvalidOperand(f"machine is {machine!r}, and must be a tcsim.Machine('{name}').")
+    return machine
+
+
+def shape_of(shape: Any, multiples: tuple[int, int], subject: str) -> tuple[int, int]:
+    if not isinstance(shape, tuple | list) or len(shape) != 2:
+        raise InvalidOperand(f"shape = {shape!r}: it must be (rows, columns).")
+    rows, columns = (integer(size, "shape") for size in shape)
+    if min(rows, columns) <= 0 or rows % multiples[0] or columns % multiples[1]:
+        raise InvalidOperand(
+            f"shape = ({rows}, {columns}): {subject} has a multiple of {multiples[0]} rows and of "
+            f"{multiples[1]} columns."
+        )
+    return rows, columns
+
+
+class SharedTile:
+    """Column panels that are one swizzle wide and as high as the tile, one after another.
+
+    Without a `base`, it starts at the next multiple of 1024 bytes after the machine's other tiles.
+    """
+
+    def __init__(
+        self,
+        machine: Machine,
+        format: Format,
+        shape: tuple[int, int],
+        swizzle: str,
+        base: int | None,
+    ) -> None:
+        allocator, limit = machine._core.kept(_Allocator), machine._core.target.shared_bytes
+        self._machine, self._format, self.shape, self.swizzle = machine, format, shape, swizzle
+        self.nbytes = shape[0] * shape[1] * format.itemsize
+        self.base = (
+            allocator.end + -allocator.end % _PATTERN_BYTES
+            if base is None
+            else integer(base, "base")
+        )
+        if self.base % 128 or not 0 <= self.base <= limit - self.nbytes:
+            raise InvalidOperand(
+                f"A tile of {self.nbytes} bytes at byte {self.base} must start at a multiple of "
+                f"128, and end within the {limit} bytes of shared memory."
+            )
+        allocator.end = max(allocator.end, self.base + self.nbytes)
+        piece = 32 if swizzle == "128B_32B" else 16
+        addresses = swizzled(self._plain(*np.indices(shape)), SWIZZLE_BYTES[swizzle], 0, piece)
+        self.layout = Layout(SHARED, (8 * addresses[None]).astype(np.int32), format, _LIBRARY)
+
+    def __repr__(self) -> str:
+        return f"<SharedTile {self.shape[0]} x {self.shape[1]} {self._format} at {self.base:#x}>"
+
+    def write(self, matrix: Any, *, warp: int | None = None) -> None:
+        """Ordinary stores, checked as `Machine.write` checks them."""
+        self._machine.write(self.layout, matrix, warp=warp)
+
+    def read(self, *, warp: int | None = None) -> Array:
+        return self._machine.read(self.layout, warp=warp)
+
+    def descriptor(
+        self, row: int = 0, column: int = 0, *, mn_major: bool = False
+    ) -> SmemDescriptor:
+        """Of the operand whose corner is there. K runs along the columns, or if MN-major the rows."""
+        self.layout.locate(row, column)
+        width = SWIZZLE_BYTES[self.swizzle]
+        leading, stride = self.shape[0] * width, (4 if self.swizzle == "128B_32B" else 8) * width
+        if self.swizzle == "none":
+            leading, stride = (stride, leading) if mn_major else (leading, stride)
+        elif not mn_major:
+            leading = 16  # unused
+        return SmemDescriptor(
+            start_address=self._plain(row, column), leading_byte_offset=leading,
+            stride_byte_offset=stride, swizzle=self.swizzle, target=self._machine.target,
+        )  # fmt: skip
+
+    def _plain(self, row: Any, column: Any) -> Any:
+        """The address before the swizzle."""
+        width = SWIZZLE_BYTES[self.swizzle]
+        panel, byte = divmod(column * self._format.itemsize, width)
+        return self.base + (panel * self.shape[0] + row) * width + byte
+
+
+def widest_swizzle(row_bytes: int) -> str:
+    return next(
+        name for name in ("128B", "64B", "32B", "none") if row_bytes % SWIZZLE_BYTES[name] == 0
+    )
