@@ -9,7 +9,7 @@ from tcsim.fragments.spaces import CELL_BITS, COLUMNS, LANES, TENSOR
 from tcsim.fragments.steps import Steps, across, down, padding_in, quads, walk
 from tcsim.fragments.table import Layout
 from tcsim.isa import pasted
-from tcsim.isa.errors import InvalidOperand
+from tcsim.isa.errors import InvalidOperand, NotModelled
 from tcsim.isa.evidence import CUTLASS, EMULATORS, Evidence
 from tcsim.isa.formats import RAW, Format
 from tcsim.isa.instructions import TmemCopy, TmemMove
@@ -84,6 +84,8 @@ def move(form: TmemMove, address: int, half_split_offset: int) -> Layout:
         column[:, 1::2] += 1
     column = column + half_split_offset * (np.arange(QUARTER)[:, None] >= 16)
     top, left = split_address(address, "address")
+    if top % 16:
+        raise NotModelled(f"address has lane {top}; sources show only multiples of 16.")
     return in_cells(form.text, 0, top + lane, left + column, 0, RAW[32 >> form.packed], CUTLASS)
 
 

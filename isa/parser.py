@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from functools import cache, lru_cache
 from types import MappingProxyType
+from typing import Any
 
 from tcsim.isa import cute, pasted
 from tcsim.isa.errors import IllegalInstruction, either, suggestion
@@ -12,7 +13,7 @@ from tcsim.isa.mnemonics import FIELD_ORDER, Fields, split
 from tcsim.isa.tables import family_forms
 from tcsim.isa.targets import TARGETS, Target, find_target
 
-Immediates = Mapping[str, int]
+Immediates = Mapping[str, Any]
 _Spelling = tuple[Fields, Instruction]
 
 _CONTROL_LITERALS = {
@@ -155,13 +156,17 @@ def _distance(given: Fields, known: Fields) -> float:
     return total
 
 
-def _immediates(form: Instruction, operands: tuple[str, ...]) -> dict[str, int]:
+def _immediates(form: Instruction, operands: tuple[str, ...]) -> dict[str, Any]:
     names: list[str] = []
+    vectors: dict[str, tuple[int | None, ...]] = {}
     if isinstance(form, Control) and form.action in _CONTROL_LITERALS:
         names = _CONTROL_LITERALS[form.action]
     elif isinstance(form, TmemMove) and form.shape == "16x32bx2" and len(operands) == 3:
         names = ["", "half_split_offset"] if form.stores else ["", "", "half_split_offset"]
     elif isinstance(form, Tcgen05Mma):
+        for mask in (operand for operand in operands if operand.startswith("{")):
+            words = tuple(map(pasted.literal, mask.strip("{}").split(",")))
+            vectors = {} if None in words or not any(words) else {"disable_output_lane": words}
         operands = tuple(operand for operand in operands if not operand.startswith("{"))
         names = [""] * (3 + form.sparse) + ["idesc"] + ["", ""] * bool(form.scales_per_row)
         names += [
@@ -182,4 +187,4 @@ def _immediates(form: Instruction, operands: tuple[str, ...]) -> dict[str, int]:
         if len(operands) != len(names):
             return {}  # an excerpt: which operand is which cannot be told
     values = zip(names, map(pasted.literal, operands), strict=False)
-    return {name: value for name, value in values if name and value is not None}
+    return {name: value for name, value in values if name and value is not None} | vectors

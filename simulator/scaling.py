@@ -74,7 +74,7 @@ def dequantize(elements: Any, scales: Any, block_size: int, *, axis: int = -1) -
             f"{np.shape(elements)} elements along axis {axis}."
         )
     with np.errstate(invalid="ignore"):
-        return np.moveaxis(values * factors[..., np.arange(k) // size], -1, axis)
+        return np.moveaxis(values * factors[..., np.arange(k) // min(size, k or 1)], -1, axis)
 
 
 def to_blocked(scales: Any) -> Array:
@@ -96,9 +96,10 @@ def to_blocked(scales: Any) -> Array:
 def from_blocked(blocked: Any, rows: int, blocks: int) -> Array:
     """Undoes `to_blocked`. The input may have any shape."""
     flat = as_array(blocked, "blocked").reshape(-1)
+    rows, blocks = integer(rows, "rows"), integer(blocks, "blocks")
     down, across = (
-        -(-integer(rows, "rows") // _TILE_ROWS),
-        -(-integer(blocks, "blocks") // _TILE_SCALES),
+        -(-rows // _TILE_ROWS),
+        -(-blocks // _TILE_SCALES),
     )
     size = down * across * _TILE_ROWS * _TILE_SCALES
     if min(rows, blocks) < 0 or flat.size != size or flat.itemsize != 1:

@@ -39,7 +39,9 @@ def facts(form: Instruction, target: Target) -> dict[str, tuple[str, Evidence]]:
     found = {"layout": ("", layout_evidence(form, target))} if operands_of(form) else {}
     if isinstance(form, Mma):
         recipe, evidence = recipe_for(form, target)
-        found["arithmetic"] = str(recipe.arithmetic), evidence
+        narrows = recipe.d is not recipe.arithmetic.accumulator and recipe.d.is_float
+        then = f"; then nearest_even to {recipe.d}" * narrows
+        found["arithmetic"] = f"{recipe.arithmetic}{then}", evidence
     elif isinstance(form, Tcgen05Mma):
         every = [recipe_for(x, target)[1] for x in tcgen05.products() if form.computes(x)]
         found["arithmetic"] = "", weakest(*every)

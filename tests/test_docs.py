@@ -46,6 +46,12 @@ def test_transcripts(page, cli, monkeypatch):
         assert doctest.OutputChecker().check_output(shown, printed, doctest.ELLIPSIS), printed
 
 
+@pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
+def test_examples(script, capsys):
+    runpy.run_path(str(script))
+    assert capsys.readouterr().out
+
+
 def test_the_support_table_is_current(cli):
     assert cli("list", "--markdown")[1] in (ROOT / "docs/support.md").read_text("utf-8")
 

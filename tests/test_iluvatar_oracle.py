@@ -7,7 +7,7 @@ import numpy as np
 
 import tcsim
 from support import corex
-from support.bits import assert_same_bits
+from support.bits import TYPES, assert_same_bits
 from tcsim.fragments import iluvatar, layout
 from tcsim.wmma import Warp
 
@@ -52,7 +52,7 @@ def test_loads_and_stores(data):
         arrays = dict(file)
     for name, case in table(data, "load_store").items():
         for chip in case["chips"]:
-            warp, dtype = Warp(corex.CHIPS[chip], on_finding="collect"), corex.DTYPES[case["dtype"]]
+            warp, dtype = Warp(corex.CHIPS[chip], on_finding="collect"), TYPES[case["dtype"]]
             is_sum, offsets = case["operand"] == "acc", arrays[f"{name}.offset"]
             use, order = ("accumulator", None) if is_sum else (case["operand"], case["layout"])
             fragment = warp.fragment(use, case["mnk"], dtype, order)
@@ -118,9 +118,7 @@ def test_images(data):
     for case in table(data, "image_cases"):
         _, shape, orders = overload(case["overload"])
         types = case["ab_dtype"], case["ab_dtype"], case["acc_dtype"]
-        images = [
-            np.array(case[f"{x}_image"], corex.DTYPES[t]) for x, t in zip("abc", types, strict=True)
-        ]
+        images = [np.array(case[f"{x}_image"], TYPES[t]) for x, t in zip("abc", types, strict=True)]
         for intended in (False, True):
             warp = Warp(corex.CHIPS[case["chip"]], on_finding="collect", intended=intended)
             d, _ = corex.multiply(warp, shape, orders, *images, case["d_aliases_c"])

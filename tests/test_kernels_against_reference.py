@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import tcsim
 from support.bits import bits, typed
 from tcsim.hardware.generators import Draw, generate, generators_for
-from tcsim.isa.targets import CHIPS
+from tcsim.isa.targets import ALL_CHIPS, find_target
 from tcsim.numerics import reference
 from tcsim.numerics.chips import recipe_for
 from tcsim.numerics.positions import from_nibbles
@@ -20,7 +20,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::tcsim.UnverifiedWarning")
 def distinct_rules():
     """Decoding is apart from adding, so each input type is needed with one partner only."""
     found = {}
-    for chip in CHIPS:
+    for chip in ALL_CHIPS:
         for form in (form for family in FAMILIES for form in products(family, chip)):
             recipe = recipe_for(form, chip)[0]
             if form.a is form.b or (form.a.name, form.b.name) in {("e2m1", "e5m2"), ("u8", "s8")}:
@@ -125,7 +125,7 @@ def test_rule(form, chip):
     ],
 )
 def test_across_tiles_and_slabs(text):
-    form, chip = tcsim.isa.parse(text), CHIPS[-1]
+    form, chip = tcsim.isa.parse(text), find_target("sm_120a")
     mix = ["near"] * (600 // form.k) + ["wide", "cancel"]
     raw = draw_operands(np.random.default_rng(1), form, 131, 259, mix, 5)
     assert_agreement(form, chip, raw, [(0, 0), (127, 255), (128, 256), (130, 258), (129, 31)])

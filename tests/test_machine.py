@@ -29,6 +29,7 @@ def registers(count, threads=32, seed=0):
         ("mma.sync.aligned.m16n8k32.row.col.kind::f8f6f4.f32.e2m1.e3m2.f32", "sm_120a"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*C and D of two types:tcsim.UnverifiedWarning")
 def test_other_chips_multiply(text, target):
     form = parse(text)
     layouts = {name: layout(text, name, target=target) for name in "abcd"}

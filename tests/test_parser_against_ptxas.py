@@ -205,7 +205,7 @@ def mnemonics():
     rng = random.Random(1)
     families = {}
     for form in tcsim.isa.forms():
-        if form.family in ("wmma", "mma", "wgmma", "tcgen05") or "matrix" in form.text:
+        if form.family in ("wmma", "mma", "wgmma", "tcgen05") or "matrix." in form.text:
             families.setdefault(form.family, []).extend((form.text, *form.aliases))
     for operation in ("fence", "commit", "wait"):
         families["wgmma"] = [text for text in families["wgmma"] if operation not in text]

@@ -87,11 +87,23 @@ def test_the_mask_counts_lanes_and_not_rows():
     assert_same_bits(floats(machine, 16).reshape(4, 32, 16)[:, :16].reshape(64, 16), expected)
 
 
+def test_a_literal_mask_in_pasted_text_counts():
+    machine = loaded()[0]
+    machine.execute(
+        f"{F16} [%r1], %rd1, %rd2, %r2, {{-1, -1, 0xffffffff, -1}}, 0;",
+        d=0,
+        idesc=bw.idesc(),
+        **TILES,
+    )
+    assert (floats(machine, 16) == 8).all()
+
+
 def test_an_f16_d_has_the_low_half_of_its_cell():
     machine, a, b = loaded()
     machine.execute(F16, d=0, idesc=bw.idesc(d_type="f16"), enable_input_d=False, **TILES)
     packed = machine.execute("tcgen05.ld.sync.aligned.32x32b.x8.pack::16b.b32", address=0)
     assert_same_bits(packed.view(np.float16), exact_product(a, b, np.zeros(()), "f16")[:32])
+    assert machine.tmem[0, 0] >> 16 == 0x4100
     with assumed("upper half"):
         machine.execute("tcgen05.ld.sync.aligned.32x32b.x1.b32", address=0)
 
@@ -239,10 +251,10 @@ def test_the_inputs_that_decide_between_the_published_models():
             block_scale_a=scales, block_scale_b=scales.T,
         )  # fmt: skip
     assert bits(d) == 0x3600_0000
-    d = tcsim.matmul(
-        tcsim.convert([[1, -(2**-9)]], "e4m3"), tcsim.convert([[1], [2**-9]], "e4m3"),
-        target="b200", block_scale_a=typed([[55]], "ue8m0"), block_scale_b=typed([[54]], "ue8m0"),
-    )  # fmt: skip
+    a, b = tcsim.convert([[1, -(2**-9)]], "e4m3"), tcsim.convert([[1], [2**-9]], "e4m3")
+    scales = {"block_scale_a": typed([[55]], "ue8m0"), "block_scale_b": typed([[54]], "ue8m0")}
+    with assumed("The floor"):
+        d = tcsim.matmul(a, b, target="b200", **scales)
     assert bits(d) == 0x10
 
 

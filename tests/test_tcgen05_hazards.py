@@ -14,6 +14,10 @@ STEPS = {
     "add": (MMA, OPERANDS),
     "add4": (MMA, OPERANDS | {"warp": 4}),
     "cp": ("tcgen05.cp.cta_group::1.128x256b", {"address": 0, "descriptor": bw.tile()}),
+    "cp1": ("tcgen05.cp.cta_group::1.128x256b", {"address": 0, "descriptor": bw.tile(), "warp": 1}),
+    "refill": ("tcgen05.cp.cta_group::1.4x256b", {"address": 31 << 16, "descriptor": bw.tile()}),
+    "shift": ("tcgen05.shift.cta_group::1.down", {"address": 0}),
+    "over_a": (MMA, OPERANDS | {"a": None, "a_tmem": 8}),
     "ld": (LOAD, {"address": 0}),
     "ld1": (LOAD, {"address": 32 << 16, "warp": 1}),
     "st": (STORE, {"address": 0, "d": np.zeros(32, np.uint32)}),
@@ -52,7 +56,15 @@ def rules(machine):
         ("cp mma", []),
         ("mma cp", ["unordered-tcgen05"]),
         ("mma before bar after add4", []),
-        ("mma bar add4", ["race"]),
+        ("mma add4", ["race"]),
+        ("mma bar add4", ["missing-tcgen05-fence"]),
+        ("mma before bar add4", ["missing-tcgen05-fence"]),
+        ("mma before bar after ld", ["race"]),
+        ("cp cp", ["unordered-tcgen05"]),
+        ("mma shift refill", []),
+        ("cp1 before bar after add commit wait after rewrite ld", ["unwritten-read"]),
+        ("over_a", ["unwritten-read", "race"]),
+        ("clobber commit", ["race"]),
         ("mma free", ["race"]),
         ("rewrite mma", ["missing-proxy-fence"]),
         ("ld", ["unwritten-read"]),
@@ -62,13 +74,14 @@ def rules(machine):
         ("wait mma commit wait", []),
     ],
 )
+@pytest.mark.filterwarnings("ignore::tcsim.UnverifiedWarning")
 def test_ordering(program, expected):
     machine = bw.allocated(on_finding="collect")
     machine.smem[:] = 0
     machine.execute("mbarrier.init.shared::cta.b64", address=MBARRIER, count=1)
     for step in program.split():
-        if step == "rewrite":
-            machine.write(0, b"\0")
+        if step in ("rewrite", "clobber"):
+            machine.write(MBARRIER * (step == "clobber"), b"\0")
         else:
             machine.issue(STEPS[step][0], **STEPS[step][1])
     assert rules(machine) == expected
@@ -100,6 +113,9 @@ def test_both_ctas_may_run_the_pairs_allocation():
         ]
         for address, cta in ((0, 0), (0, 1), (256, 1)):
             machine.execute(dealloc, address=address, columns=256, cta=cta)
+        assert machine.execute(alloc, columns=256, cta=1, address=16) == 0
+        assert machine.read(16, 4, cta=0).tolist() == [0] * 4
+        machine.execute(dealloc, address=0, columns=256, cta=1)
     assert machine.findings == []
 
 

@@ -20,16 +20,18 @@ K16 = (16, 16, 16)
     ],
 )
 @pytest.mark.parametrize("order", ["row", "col"])
-def test_a_tiled_gemm_on_windows_of_matrices(target, shape, inputs, output, order):
+@pytest.mark.parametrize("byte_order", "=S")
+def test_a_tiled_gemm_on_windows_of_matrices(target, shape, inputs, output, order, byte_order):
     warp, (m, n, k) = Warp(target), shape
     a, b, c = (
         np.asarray(small_integers(seed, (64, 64), name), order="C" if order == "row" else "F")
         for seed, name in enumerate((inputs, inputs, output))
     )
+    c = c.astype(c.dtype.newbyteorder(byte_order))
     d = np.zeros_like(c)
     left, right = (warp.fragment(use, shape, a.dtype, order) for use in "ab")
     total = warp.fragment("accumulator", shape, c.dtype)
-    warp.load_matrix_sync(total, c[32:, 32:], 64, order)
+    warp.load_matrix_sync(total, c[32:, 32:], np.uint8(64), order)
     for start in range(0, 64, k):
         warp.load_matrix_sync(left, a[32:, start:], 64)
         warp.load_matrix_sync(right, b[start:, 32:], 64)

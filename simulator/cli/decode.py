@@ -20,6 +20,8 @@ from tcsim.isa.targets import TARGETS, find_target
 
 Result = tuple[dict[str, Any], list[str]]
 
+_LEAST_IDESC = 1 << 24  # its M starts there
+
 
 class _What(StrEnum):
     SMEM, IDESC, MASK = "smem", "idesc", "zero-column-mask"
@@ -58,14 +60,20 @@ def _descriptor(text: str, target: str | None, kind: str | None, what: _What | N
     word = word % (1 << 32) if word >= (1 << 64) - (1 << 31) else word  # a negative 32-bit number
     hopper = target is not None and not find_target(target).has_tensor_memory
     found: Sequence[SmemDescriptor | InstructionDescriptor | ZeroColumnMask] = ()
+    if kind is not None and what not in (None, _What.IDESC):
+        raise InvalidOperand(f"--kind is for an idesc, and --as says {what}.")
     if kind is not None:
         found = [InstructionDescriptor.decode(word, kind)]
     elif what is _What.MASK:
         found = [ZeroColumnMask.decode(word)]
-    elif what is _What.IDESC or (what is None and word < 1 << 32 and not hopper):
+    elif what is _What.IDESC or (what is None and _LEAST_IDESC <= word < 1 << 32 and not hopper):
         found = readings(word)
-        if what and not found:
-            raise InvalidDescriptor(f"{word:#x} is no idesc of any kind. --kind shows why.")
+        if not found and (what or target):
+            raise InvalidDescriptor(f"{word:#x} is no legal idesc of any kind. --kind shows why.")
+        if not found:
+            output.show_warning(
+                f"If {word:#x} is meant as an idesc, it is illegal; --kind shows why."
+            )
     found = found or [SmemDescriptor.decode(word, target or likely_target(word))]
     data: dict[str, Any] = {"descriptor": f"{word:#x}"}
     lines = [descriptor.explain() for descriptor in found]

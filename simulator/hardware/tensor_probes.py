@@ -1,7 +1,7 @@
 """The probes of tcgen05.
 
 Four warps fill tensor memory from a raw image, each thread its own lane. Then the instruction runs,
-and they copy the image out again. Every wait is bounded, so a wrong guess traps and cannot hang.
+and they copy the image out again. The wait for it is bounded, so a wrong guess traps.
 """
 
 from collections.abc import Iterator
@@ -29,6 +29,8 @@ def body(form: Probed) -> Iterator[str]:
     yield ".shared .align 8 .b64 finished; .shared .align 4 .b32 allocation;"
     yield ".reg .u32 %base, %own, %columns, %column, %cell, %tries, %rank; .reg .pred %first_warp;"
     yield "ld.param.u32 %columns, [columns]; setp.lt.u32 %first_warp, %thread, 32;"
+    if ctas_of(form) == 2:  # the peer must be running before the pair allocates
+        yield "barrier.cluster.arrive; barrier.cluster.wait;"
     alloc = f"tcgen05.alloc.{group}.sync.aligned.shared::cta.b32"
     yield f"@%first_warp {alloc} [allocation], {COLUMNS};"
     yield "setp.eq.u32 %p, %thread, 0; @%p mbarrier.init.shared::cta.b64 [finished], 1;"

@@ -1,6 +1,8 @@
 """tcgen05.alloc, dealloc and relinquish_alloc_permit."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -34,17 +36,17 @@ class _Group:
     first: tuple[int, Site] | None = None
 
 
-def require_group(call: Call, cta_group: int) -> None:
+@contextmanager
+def in_group(call: Call, cta_group: int) -> Iterator[None]:
+    """Around an instruction that names a CTA group. One that is refused does not count."""
     if cta_group > call.core.ctas:
         raise InvalidOperand(f"{call.operation} spans two CTAs: make the Machine with ctas=2.")
     kept = call.core.kept(_Group)
+    if kept.first and kept.first[0] != cta_group:
+        what = f"follows {kept.first[1]}. One kernel has one cta_group throughout."
+        call.report("mixed-cta-group", what, kept.first[1])
+    yield
     kept.first = kept.first or (cta_group, call.site)
-    if kept.first[0] != cta_group:
-        call.report(
-            "mixed-cta-group",
-            f"follows {kept.first[1]}. One kernel has one cta_group throughout.",
-            kept.first[1],
-        )
 
 
 def alloc(call: Call, form: Control, *, columns: int, address: int | None = None) -> int:
@@ -57,11 +59,15 @@ def alloc(call: Call, form: Control, *, columns: int, address: int | None = None
                 f"address = {address} bytes: it must be a multiple of 4 below {size}."
             )
         slot = Region(np.array([8 * int(address)]), RAW[32], call.core.target)
+        call.synchronise()
+        call.check(slot, WRITE)
     start = _joined(call, form, count)
     if start is None:
         start = _allocate(call, form, count)
-    if slot is not None:
-        call.store(slot, np.array([[start]], np.uint32).view(np.uint8))
+    # Under `issue`, each CTA's own call stores its address.
+    for cta in _ctas(call, form) if call.synchronised else [call.cta]:
+        if slot is not None:
+            replace(call, cta=cta).store(slot, np.array([[start]], np.uint32).view(np.uint8))
     return start
 
 
@@ -100,14 +106,16 @@ def dealloc(call: Call, form: Control, *, address: int, columns: int) -> None:
     held = core.kept(_Ledger, call.cta).held
     if lane or start not in held or held[start][0] != count:
         known = ", ".join(f"{size} at {first:#x}" for first, (size, _) in held.items()) or "none"
-        what = f"frees {count} columns at {address:#x}, which is no allocation. It holds {known}."
+        what = f"frees {count} columns at {lane << 16 | start:#x}, but its allocations are {known}."
         call.report("bad-allocation", what)
         return
     cta, lanes, cells = np.ogrid[: form.cta_group, :LANES, start : start + count]
     call.synchronise()
     call.check(Region(TENSOR.numbers(cta, lanes, cells, 0), RAW[32], core.target, TENSOR), WRITE)
     for cta_index in _ctas(call, form):
-        core.kept(_Ledger, cta_index).held.pop(start, None)
+        ledger = core.kept(_Ledger, cta_index)
+        ledger.held.pop(start, None)
+        ledger.joinable = [entry for entry in ledger.joinable if entry[1] != start]
         core.state.allocated[cta_index, start : start + count] = False
         if (cta_index, tensor_start(core.target)) not in core.viewed:
             lines = core.state.written.reshape(core.ctas, -1)[

@@ -45,6 +45,31 @@ def known(state: State, kind: int, first: int, count: int, other: int) -> int:
 
 
 @compiled
+def pipelined_after(state: State, warp: int, follows: int, other: int) -> int:
+    """The latest stamp of `other` that the warp's next work runs after, directly or through its own
+    earlier work. `follows` is a mask of the roles that it is pipelined after."""
+    latest = 0
+    for role in range(MMA, LOAD):
+        if follows >> role & 1:
+            queue = warp + role * MAX_WARPS
+            latest = max(latest, state.clocks[ISSUED, queue, other])
+            if role_of(other) == role:
+                issued = (
+                    state.now[other] - 1 if other == queue else state.clocks[ISSUED, warp, other]
+                )
+                latest = max(latest, issued)
+    return latest
+
+
+@compiled
+def enqueue(state: State, queue: int, follows: int) -> None:
+    for other in range(len(state.now) if follows else 0):
+        after = pipelined_after(state, warp_of(queue), follows, other)
+        state.clocks[ISSUED, queue, other] = max(state.clocks[ISSUED, queue, other], after)
+    state.now[queue] += 1
+
+
+@compiled
 def barrier(state: State, first: int, count: int) -> None:
     """Whatever one of the warps has done or knows of comes before what any of them does next."""
     for warp in range(first, first + count):
@@ -98,7 +123,7 @@ def fence_before_sync(state: State, first: int, count: int) -> None:
             _learn(state.clocks[RELEASED, warp], state.clocks[ORDERED, warp])
             for role in range(MMA, LOAD):
                 queue = warp + role * MAX_WARPS
-                state.clocks[ISSUED, warp, queue] = state.now[queue] - 1
+                state.clocks[RELEASED, warp, queue] = state.now[queue] - 1
 
 
 @compiled
@@ -118,7 +143,9 @@ def arrive(state: State, slot: int, warp: int, commits: bool) -> None:
     if commits:
         for role in range(MMA, LOAD):
             queue = warp + role * MAX_WARPS
-            gathered[ORDERED, queue] = gathered[RELEASED, queue] = state.now[queue] - 1
+            for kind in (ORDERED, RELEASED):
+                _learn(gathered[kind], state.clocks[ISSUED, queue])
+                gathered[kind, queue] = state.now[queue] - 1
         _learn(gathered[RELEASED], state.clocks[ORDERED, warp])
     counts[PENDING] -= 1
     if counts[PENDING] == 0:
@@ -148,3 +175,6 @@ def _learn(mine: NDArray[np.int32], theirs: NDArray[np.int32]) -> None:
 def _tick(state: State, warp: int) -> None:
     state.clocks[ORDERED, warp, warp] = state.now[warp]
     state.now[warp] += 1
+    for role in range(MMA, LOAD):
+        queue = warp + role * MAX_WARPS
+        state.clocks[ISSUED, warp, queue] = state.now[queue] - 1

@@ -61,7 +61,7 @@ class Core:
         first = cta * self.bytes_per_cta + start
         lines = slice(first // LINE_BYTES, (first + size) // LINE_BYTES)
         self.viewed.add((cta, start))
-        self.state.written[lines], self.state.unspecified[lines] = (1 << LINE_BYTES) - 1, 0
+        self.state.written[lines] = (1 << LINE_BYTES) - 1
         return self.state.memory[first : first + size]
 
     def number_of(self, site: Site) -> int:
@@ -148,15 +148,12 @@ class Call:
             self.report(rule, f"{at(byte)}, {mend}", that)
         if access == WRITE:
             return
-        if (byte := hazards.first_byte_in(state.written, -1, region.lines, origin)) >= 0:
+        if (byte := hazards.first_unwritten(state, region.lines, origin)) >= 0:
             self.report(
                 "unwritten-read",
                 f"{at(byte)}, which nothing has written. A GPU gives whatever was left there.",
             )
-        if (
-            region.in_tensor
-            and hazards.first_byte_in(state.unspecified, 0, region.lines, origin) >= 0
-        ):
+        if region.in_tensor and hazards.reads_unspecified(state, region.lines, origin):
             _UPPER_HALVES.warn_if_assumed(f"What {self.operation} reads in a cell's upper half")
 
     def record(self, region: Region, access: int, role: int = WARP) -> None:

@@ -6,6 +6,8 @@ from functools import lru_cache
 from inspect import Parameter, signature
 from typing import Any
 
+import numpy as np
+
 from tcsim.isa.errors import InvalidOperand, suggestion
 from tcsim.isa.instructions import (
     Control,
@@ -74,11 +76,13 @@ def _number(value: Any) -> int | None:
         return None
 
 
-def _differs(name: str, value: Any, literal: int) -> bool:
+def _differs(name: str, value: Any, literal: Any) -> bool:
+    if isinstance(literal, tuple):
+        return not np.array_equal(value, literal)
     number = _number(value)
     if number is not None and name in ("scale_d", "enable_input_d"):
         return bool(number) != bool(literal)
-    return number != literal
+    return bool(number != literal)
 
 
 @lru_cache(maxsize=4096)

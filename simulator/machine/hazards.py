@@ -7,17 +7,18 @@ is made by `agent`, for the warps `first` to `first + count`.
 import numpy as np
 from numpy.typing import NDArray
 
-from tcsim.machine.clocks import known, role_of, warp_of
+from tcsim.machine.clocks import known, pipelined_after, role_of, warp_of
 from tcsim.machine.state import (
     ACQUIRED,
+    COPY,
     FENCED,
-    ISSUED,
     LINE_BYTES,
     LOAD,
     MASK_BITS,
     MMA,
     ORDERED,
     READ,
+    SHIFT,
     SITE_BITS,
     WARP,
     WRITE,
@@ -58,18 +59,21 @@ def find_conflict(
     worst = NOTHING, 0, 0, 0, 0
     for earlier in (WRITE, READ):
         for other in range(len(state.now) if access == WRITE or earlier == WRITE else 0):
-            if other == agent or not state.latest[earlier, other]:
-                continue
             mine, theirs, own = role_of(agent), role_of(other), warp_of(other) == first
+            overtakes_itself = mine in (COPY, SHIFT)
+            if not state.latest[earlier, other] or (other == agent and not overtakes_itself):
+                continue
             ordered = safe = known(state, ORDERED, first, count, other)
             fence = THREAD_FENCE if in_tensor else PROXY_FENCE
-            if follows >> theirs & 1:
-                issued = state.now[other] if own else known(state, ISSUED, first, count, other)
-                ordered = safe = max(ordered, issued)
-            elif mine != WARP and (
-                theirs != WARP if in_tensor else theirs == WARP and earlier == WRITE
-            ):
-                safe = known(state, ACQUIRED if in_tensor else FENCED, first, count, other)
+            if follows:
+                ordered = max(ordered, pipelined_after(state, first, follows, other))
+            if in_tensor and mine != WARP and theirs != WARP:
+                acquired = known(state, ACQUIRED, first, count, other)
+                safe = min(ordered, acquired)
+                if own and theirs < LOAD:
+                    safe = max(safe, pipelined_after(state, first, follows, other))
+            elif not in_tensor and mine != WARP and theirs == WARP and earlier == WRITE:
+                safe = known(state, FENCED, first, count, other)
             for index in range(len(lines) if state.latest[earlier, other] > safe else 0):
                 mark = state.marks[earlier, other, origin + lines[index, 0]]
                 stamp, common = mark >> _STAMP_SHIFT, mark & lines[index, 1]
@@ -89,13 +93,26 @@ def find_conflict(
 
 
 @compiled
-def first_byte_in(masks: NDArray[np.uint16], flip: int, lines: Footprint, origin: int) -> int:
-    """The first byte whose bit is set in `masks`, or with flip = -1 is clear; else -1."""
+def first_unwritten(state: State, lines: Footprint, origin: int) -> int:
+    """The address of a byte that nothing wrote, or -1."""
     for index in range(len(lines)):
-        found = (np.int64(masks[origin + lines[index, 0]]) ^ flip) & lines[index, 1]
+        found = ~np.int64(state.written[origin + lines[index, 0]]) & lines[index, 1]
         if found:
             return _first_byte(lines[index, 0], found)
     return -1
+
+
+@compiled
+def reads_unspecified(state: State, lines: Footprint, origin: int) -> bool:
+    """A cell that has changed since it was doubted was written through a raw view."""
+    cells = state.memory.view(np.uint32)
+    for index in range(len(lines)):
+        line = origin + lines[index, 0]
+        for cell in range(4 * line, 4 * line + 4):
+            doubted = (state.unspecified[line] & lines[index, 1]) >> 4 * (cell % 4) & 0xF
+            if doubted and cells[cell] == state.doubted_cells[cell]:
+                return True
+    return False
 
 
 @compiled
@@ -120,6 +137,9 @@ def doubt_upper_halves(state: State, lines: Footprint, origin: int) -> None:
         line, upper = origin + lines[index, 0], lines[index, 1] << 2
         state.written[line] |= upper
         state.unspecified[line] |= upper
+        for cell in range(4 * line, 4 * line + 4):
+            if upper >> 4 * (cell % 4) & 0xF:
+                state.doubted_cells[cell] = state.memory.view(np.uint32)[cell]
 
 
 @compiled

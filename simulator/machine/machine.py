@@ -171,7 +171,8 @@ class Machine:
         call = self._call(form.text, cta, warp, warps, synchronised)
         checked = handler.operands(form, given, written)
         if cta_group := getattr(form, "cta_group", 0):
-            allocation.require_group(call, cta_group)
+            with allocation.in_group(call, cta_group):
+                return handler.run(call, form, **checked)
         return handler.run(call, form, **checked)
 
     def _call(self, name: str, cta: int, warp: int | None, warps: int, synchronised: bool) -> Call:

@@ -1,6 +1,7 @@
 """mbarriers, and the tcgen05.commit that arrives on them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -8,12 +9,14 @@ from tcsim.isa.errors import InvalidOperand
 from tcsim.isa.formats import U8
 from tcsim.isa.instructions import Control
 from tcsim.isa.pasted import flag, integer
+from tcsim.isa.targets import Target
 from tcsim.machine import clocks
 from tcsim.machine.core import Call
 from tcsim.machine.regions import Region
-from tcsim.machine.state import MAX_MBARRIERS
+from tcsim.machine.state import MAX_MBARRIERS, READ
 
 _BYTES = 8
+_CONTENT = np.frombuffer(b"mbarrier", np.uint8)[None]  # its real bits are opaque
 _MAX_COUNT = (1 << 20) - 1
 
 
@@ -25,15 +28,15 @@ class _Directory:
 
 def init(call: Call, form: Control, *, address: int, count: int) -> None:
     slots, size = call.core.kept(_Directory).slots, call.core.target.shared_bytes
-    if integer(address, "address") % _BYTES or not 0 <= address < size:
+    address = integer(address, "address")
+    if address % _BYTES or not 0 <= address < size:
         raise InvalidOperand(f"address = {address} bytes: it must be a multiple of 8 below {size}.")
     if not 1 <= integer(count, "count") <= _MAX_COUNT:
         raise InvalidOperand(f"count = {count} arrivals: it must be from 1 to {_MAX_COUNT:,}.")
     if (call.cta, address) not in slots and len(slots) == MAX_MBARRIERS:
         raise InvalidOperand(f"One machine holds {MAX_MBARRIERS} mbarriers.")
-    word = Region(8 * (int(address) + np.arange(_BYTES)), U8, call.core.target)
-    call.store(word, np.zeros((1, _BYTES), np.uint8))
-    slot = slots.setdefault((call.cta, int(address)), len(slots))
+    call.store(_word(address, call.core.target), _CONTENT)
+    slot = slots.setdefault((call.cta, address), len(slots))
     call.core.state.mbarriers[slot] = count, count, 0
     call.core.state.mbarrier_clocks[slot] = 0
 
@@ -81,4 +84,17 @@ def _slot(call: Call, cta: int, address: int) -> int:
         raise InvalidOperand(
             f"address = {address:#x}: CTA {cta} has no mbarrier there. Run mbarrier.init first."
         )
+    word, there = _word(int(address), call.core.target), replace(call, cta=cta)
+    if not np.array_equal(there.gather(word), _CONTENT):
+        call.report(
+            "race", f"uses the mbarrier at shared byte {address:#x}, which has been overwritten."
+        )
+    elif cta == call.cta:
+        call.synchronise()
+        call.check(word, READ)  # against its initialisation
     return slot
+
+
+@lru_cache(maxsize=MAX_MBARRIERS)
+def _word(address: int, target: Target) -> Region:
+    return Region(8 * (address + np.arange(_BYTES)), U8, target)

@@ -29,8 +29,9 @@ READ, WRITE = 0, 1
 # A warp has five clocks. Barriers pass on all but the last.
 #   ORDERED   what has finished
 #   FENCED    what has finished, and a proxy fence has followed
-#   ISSUED    tcgen05 work that has started, which later work can follow in a pipeline
-#   RELEASED  what has finished, and tcgen05.fence::before_thread_sync or a commit has followed
+#   ISSUED    tcgen05 work that has started, which later work can follow in a pipeline.
+#             A queue has this clock too: what its latest work is pipelined after
+#   RELEASED  what tcgen05.fence::before_thread_sync or a commit has followed
 #   ACQUIRED  RELEASED at this warp's last tcgen05.fence::after_thread_sync
 ORDERED, FENCED, ISSUED, RELEASED, ACQUIRED = range(5)
 EXPECTED, PENDING, PHASE = range(3)  # of an mbarrier
@@ -43,9 +44,8 @@ MASK_BITS, SITE_BITS = LINE_BYTES, 20
 class State(NamedTuple):
     memory: NDArray[np.uint8]  # for each CTA: shared memory, one void line, tensor memory
     written: NDArray[np.uint16]  # [line]: a mask of its bytes
-    unspecified: NDArray[
-        np.uint16
-    ]  # likewise: bytes that an instruction may or may not have changed
+    unspecified: NDArray[np.uint16]  # likewise: bytes that an instruction may have changed
+    doubted_cells: NDArray[np.uint32]  # what their cells held then
     marks: NDArray[np.int64]  # [READ or WRITE, agent, line]
     latest: NDArray[np.int32]  # [READ or WRITE, agent]: the stamp of its newest mark
     now: NDArray[np.int32]  # [agent]: the stamp of its next access
@@ -71,6 +71,7 @@ def new_state(ctas: int, target: Target) -> State:
         memory=_untouched((lines * LINE_BYTES,), np.uint8),
         written=np.zeros(lines, np.uint16),
         unspecified=np.zeros(lines, np.uint16),
+        doubted_cells=_untouched((lines * LINE_BYTES // 4,), np.uint32),
         marks=_untouched((2, agents, lines), np.int64),
         latest=np.zeros((2, agents), np.int32),
         now=np.ones(agents, np.int32),

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tcsim.fragments import tcgen05 as layouts
-from tcsim.fragments.spaces import COLUMNS, LANES, TENSOR
+from tcsim.fragments.spaces import CELL_BITS, COLUMNS, LANES, TENSOR
 from tcsim.fragments.table import Layout
 from tcsim.fragments.tensor_memory import QUARTER, split_address
 from tcsim.isa.errors import InvalidOperand
@@ -15,7 +15,7 @@ from tcsim.isa.evidence import EMULATORS, INFERRED
 from tcsim.isa.formats import F16, F32, TF32
 from tcsim.isa.instruction_descriptor import InstructionDescriptor, product_of
 from tcsim.isa.instructions import Mma, Tcgen05Mma
-from tcsim.isa.pasted import integer
+from tcsim.isa.pasted import integer, word
 from tcsim.isa.smem_descriptor import SmemDescriptor
 from tcsim.isa.zero_column_mask import ZeroColumnMask
 from tcsim.machine import products, tensor_moves
@@ -29,7 +29,7 @@ from tcsim.numerics.batches import ABSENT, as_bytes
 from tcsim.numerics.model import Model, model_for
 
 _MAX_SCALE_INPUT_D = 15
-_QUARTER_BITS = QUARTER * COLUMNS * TENSOR.extents[-1]
+_QUARTER_BITS = QUARTER * COLUMNS * CELL_BITS
 
 
 @dataclass
@@ -45,7 +45,7 @@ def mma(
 ) -> None:  # fmt: skip
     target, descriptor = call.core.target, InstructionDescriptor.decode(idesc, form.kind)
     product = product_of(form, descriptor, target)
-    mask = ZeroColumnMask.decode(zero_column_mask or 0)
+    mask = ZeroColumnMask.decode(0 if zero_column_mask is None else zero_column_mask)
     if (a is None) == (a_tmem is None) or (form.shifts_a and a_tmem is None):
         either = "" if form.shifts_a else "either a, a descriptor, or "
         raise InvalidOperand(f"{form} needs {either}a_tmem, an address in tensor memory.")
@@ -55,9 +55,9 @@ def mma(
         name: layouts.in_tensor_memory(form, descriptor, name, address, target)
         for name, address in addresses.items()
     }
-    for name, word, shift in (("A", a, 0), ("B", b, mask.column_shift)):
-        if word is not None:
-            tile = SmemDescriptor.decode(word, target)
+    for name, given, shift in (("A", a, 0), ("B", b, mask.column_shift)):
+        if given is not None:
+            tile = SmemDescriptor.decode(given, target)
             placed[name] = layouts.in_shared_memory(form, descriptor, name, tile, target, shift)
     zeroed = _zeroed_columns(form, descriptor, mask)
     exponent, adds_d = (
@@ -74,6 +74,9 @@ def mma(
     if output:
         accesses += [Access(output, READ, "D")] * adds_d + [Access(output, WRITE, "D")]
     tensor_moves.check_all(call, MMA, accesses)
+    for region, _, name in accesses:
+        if name != "D" and output and _overlap(region, output):
+            call.report("race", f"writes D over its own {name} in tensor memory.")
     shifts = []
     if form.shifts_a:
         shifts = tensor_moves.shift_accesses(call, form.cta_group, addresses["A"] & 0xFFFF)
@@ -108,7 +111,8 @@ def _addresses(given: dict[str, int | None]) -> dict[str, int]:
     for name, address in given.items():
         if address is None:
             continue
-        if "scale" in name and 1 << 30 <= integer(address, name) < 1 << 32:
+        address = word(address, f"The address of {name}", 32, InvalidOperand)
+        if "scale" in name and address >> 30:
             INFERRED.warn_if_assumed(
                 f"That bits 30 and 31 of {name}, which CUTLASS sets, are ignored"
             )
@@ -131,7 +135,7 @@ def _zeroed_columns(
 
 
 def _scale_exponent(scale_input_d: int | None) -> int:
-    exponent = integer(scale_input_d or 0, "scale_input_d")
+    exponent = 0 if scale_input_d is None else integer(scale_input_d, "scale_input_d")
     if not 0 <= exponent <= _MAX_SCALE_INPUT_D:
         raise InvalidOperand(
             f"scale_input_d = {exponent}: it must be from 0 to {_MAX_SCALE_INPUT_D}."
@@ -161,6 +165,12 @@ def _enabled(call: Call, form: Tcgen05Mma, d: Layout, disabled: Any) -> tuple[An
     return enabled, Region(
         d.bit_numbers[0][enabled], d.format, call.core.target, TENSOR, form.cta_group
     )
+
+
+def _overlap(one: Region, other: Region) -> bool:
+    if not (one.in_tensor and (one.columns & other.columns).any()):
+        return False
+    return np.intersect1d(one.table // CELL_BITS, other.table // CELL_BITS).size > 0
 
 
 def _elements(call: Call, layout: Layout) -> Array:

@@ -40,11 +40,11 @@ def check_all(call: Call, role: int, accesses: Sequence[Access], follows: int = 
         call.check(region, kind, role, subject, follows_here)
 
 
-def start(call: Call, role: int, accesses: Sequence[Access]) -> None:
+def start(call: Call, role: int, accesses: Sequence[Access], follows: int = 0) -> None:
     """The caller makes the changes at once; whatever could tell the difference is a finding."""
     for access in accesses:
         call.record(access.region, access.kind, role)
-    call.core.state.now[call.agent(role)] += 1
+    clocks.enqueue(call.core.state, call.agent(role), follows or _FOLLOWS.get(role, 0))
     if call.synchronised:
         clocks.wait_all(call.core.state, role, call.first, 1)
         call.synchronise()
@@ -52,7 +52,7 @@ def start(call: Call, role: int, accesses: Sequence[Access]) -> None:
 
 def _run(call: Call, role: int, *accesses: Access, follows: int = 0) -> None:
     check_all(call, role, accesses, follows)
-    start(call, role, accesses)
+    start(call, role, accesses, follows)
 
 
 def load(
@@ -89,9 +89,7 @@ def _cells(call: Call, form: TmemMove, address: int, half_split_offset: int | No
             f"reaches lanes {lane} to {last}, and warp {call.warp} has only {own} to "
             f"{own + QUARTER - 1}. Its address for this column is {own << 16 | column:#x}.",
         )
-    elif lane % 16:
-        raise NotModelled(f"address has lane {lane}; sources show only multiples of 16.")
-    offset = integer(half_split_offset or 0, "half_split_offset")
+    offset = 0 if half_split_offset is None else integer(half_split_offset, "half_split_offset")
     return call.region(tensor_memory.move(form, lane << 16 | column, offset))
 
 

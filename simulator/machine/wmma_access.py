@@ -25,7 +25,7 @@ def load(
     layout = in_registers(form, form.operand, call.core.target)
     if memory is None:
         return pack(layout, typed(call.load(_shared(call, form, stride, address)), layout))
-    _, words, index, bit = _buffer(call, form, memory, stride, address)
+    words, index, bit = _buffer(call, form, memory, stride, address)
     elements = np.zeros(form.shape, UNSIGNED[form.format.itemsize])
     inside = index < words.size
     elements[inside] = words.flat[index[inside]]
@@ -48,20 +48,17 @@ def store(
     if memory is None:
         call.store(_shared(call, form, stride, address), operands.as_items(matrix))
         return
-    buffer, words, index, _ = _buffer(call, form, memory, stride, address)
-    buffers.require_writable(memory, buffer)
+    buffers.require_writable(memory, form.format)
+    words, index, _ = _buffer(call, form, memory, stride, address)
     inside = index < words.size
     words.flat[index[inside]] = bits_of(matrix)[inside]
-    if not np.may_share_memory(words, buffer):
-        buffer[...] = words.view(buffer.dtype).reshape(buffer.shape)
-    if isinstance(memory, np.ndarray) and not memory.dtype.isnative:
-        memory[...] = buffer
 
 
 def _bit_offsets(call: Call, form: WmmaAccess, stride: int | None, address: int) -> Array:
     bits = form.format.bits
     stride = form.default_stride if stride is None else integer(stride, "stride")
-    for name, value in (("stride", stride), ("address", integer(address, "address"))):
+    address = integer(address, "address")
+    for name, value in (("stride", stride), ("address", address)):
         if not 0 <= value <= _MAX_OFFSET:
             raise InvalidOperand(f"{name} = {value}: it must be from 0 to {_MAX_OFFSET:,}.")
     if address % form.format.itemsize:
@@ -85,34 +82,25 @@ def _shared(call: Call, form: WmmaAccess, stride: int | None, address: int) -> R
 
 def _buffer(
     call: Call, form: WmmaAccess, memory: Any, stride: int | None, address: int
-) -> tuple[Array, Array, Array, Array]:
-    """The array in memory order, its words, and each element's word and bit."""
+) -> tuple[Array, Array, Array]:
+    """The array's words in memory order, and each element's word and bit."""
     array, format = buffers.typed_or_raw(memory, form.format), form.format
     offsets = _bit_offsets(call, form, stride, address)
-    one_in_a_byte = array.dtype == DTYPES[format] and format.bits < 8
+    one_in_a_byte = array.dtype.type is DTYPES[format].type and format.bits < 8
     width = format.bits if one_in_a_byte else 8 * format.itemsize
-    inside = np.ones(form.shape, bool)
-    if array.ndim > 1 and not array.flags.c_contiguous:
+    index, inside = offsets // width, np.ones(form.shape, bool)
+    words = buffers.as_words(array, format.itemsize)
+    if words.ndim > 1 and not words.flags.c_contiguous:
         # A window such as matrix[16:, 32:] stands for a pointer to its corner.
-        pitch = (form.default_stride if stride is None else stride) * format.bits // width
-        array = array.T if array.strides[0] == array.itemsize else array
-        fits = array.strides == (pitch * format.itemsize, format.itemsize)
-        if not (fits and pitch and array.itemsize == format.itemsize):
+        pitch = (form.default_stride if stride is None else int(stride)) * format.bits // width
+        words = words.T if words.strides[0] == words.itemsize else words
+        if not pitch or words.strides != (pitch * format.itemsize, format.itemsize):
             raise InvalidOperand(
-                f"memory is a view with strides of {array.strides} bytes, which "
-                "disagree with stride. Give a contiguous array, or a window whose lines are "
-                "stride elements apart."
+                f"memory is a view with strides of {array.strides} bytes, which disagree with "
+                "stride. Give a contiguous array, or a window with lines stride elements apart."
             )
-        line, index = np.divmod(offsets // width, pitch)
-        inside = index < array.shape[1]
-        words, index = bits_of(array), line * array.shape[1] + index
-    else:
-        if array.nbytes % format.itemsize:
-            raise InvalidOperand(
-                f"memory has {array.nbytes} bytes, not a whole number of {format}."
-            )
-        words = np.ascontiguousarray(array).reshape(-1).view(UNSIGNED[format.itemsize])
-        index = offsets // width
+        line, index = np.divmod(index, pitch)
+        inside, index = index < words.shape[1], line * words.shape[1] + index
     index = np.where(inside, index, words.size)
     if (index >= words.size).any():
         row, column = np.argwhere(index >= words.size)[0].tolist()
@@ -121,4 +109,4 @@ def _buffer(
             f"has element ({row}, {column}) at byte {offsets[row, column] // 8}, outside memory, "
             f"which is {array.dtype} {array.shape}.",
         )
-    return array, words, index, offsets % width
+    return words, index, offsets % width

@@ -29,6 +29,7 @@ _FP4_DISPUTED = Evidence(
     "assumed", "two published models differ on cancelling inputs, and tcsim follows MMA-Sim"
 )
 _SPARSE_GUESS = Evidence("assumed", "no source has measured mma.sp there; the dense rule is used")
+_MIXED_GUESS = Evidence("assumed", "no source has measured wmma with C and D of two types there")
 _CLAMP_GUESS = Evidence("assumed", "no source says at which steps that chip clamps")
 UNLESS_ORDER_FREE = Evidence(
     "assumed",
@@ -157,6 +158,8 @@ def _floating(form: Mma, sm: int) -> tuple[Arithmetic, Evidence]:
     assert arithmetic is not None
     if arithmetic is _VOLTA[0] and form.c is F16:
         arithmetic = replace(_VOLTA[0], f16_c=True)
+    if form.c is not form.d and form.family == "wmma":
+        return arithmetic, _MIXED_GUESS if sm == 70 else PTXAS_OUTPUT
     if form.sparse and form.family == "mma":
         return arithmetic, _SPARSE_GUESS
     if form.scale is not None and form.scale.fraction_bits:

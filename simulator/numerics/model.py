@@ -17,6 +17,8 @@ from tcsim.numerics.kernels.plan import Plan, plan_for
 from tcsim.numerics.order_free import is_order_free
 from tcsim.numerics.selection import Request, select_among
 
+_SCALED_FLOOR = Evidence("assumed", "two published models differ on it, and tcsim follows MMA-Sim")
+_NEAR_THE_FLOOR = 2.0**-100  # a larger result has cut all that the floor could change
 _NAN_PAYLOADS = Evidence("assumed", "f64 NaN payloads have been measured only on an H100")
 
 
@@ -36,6 +38,10 @@ class Model:
         ):
             return
         self.evidence.warn_if_assumed(self.subject)
+        if self.recipe.scales_per_row == 1 and self.evidence.level == "published":
+            sizes = np.abs(result.view(np.float32))
+            if ((sizes > 0) & (sizes < _NEAR_THE_FLOOR)).any():
+                _SCALED_FLOOR.warn_if_assumed(f"The floor in {self.subject.lower()}")
         unmeasured_f64 = self.recipe.d is F64 and self.evidence is not H100_RECORDINGS
         if unmeasured_f64 and np.isnan(result.view(np.float64)).any():
             _NAN_PAYLOADS.warn_if_assumed(f"Which NaN comes out, in {self.subject.lower()},")

@@ -9,7 +9,7 @@ import numpy as np
 from tcsim.isa.errors import IllegalInstruction, InvalidOperand, PrecisionWarning, warn
 from tcsim.isa.formats import F64, TF32
 from tcsim.isa.instructions import Instruction, Mma
-from tcsim.isa.pasted import integer
+from tcsim.isa.pasted import flag, integer
 from tcsim.isa.targets import Target, find_target
 from tcsim.numerics import arrays, batches, conversions
 from tcsim.numerics.arrays import Array, as_array, format_of
@@ -69,7 +69,7 @@ def matmul(
         None if c is None else format_of(c.dtype, "c", arrays.ACCUMULATOR),
         None if d_dtype is None else format_of(d_dtype, "out_dtype", arrays.ACCUMULATOR),
         metadata is not None,
-        bool(saturate),
+        flag(saturate, "saturate"),
         None if scale_a is None else format_of(scale_a.dtype, "block_scale_a", arrays.SCALE),
         block_sizes,
     )

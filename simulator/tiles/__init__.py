@@ -1,4 +1,4 @@
-"""Libraries' tile operations, under their own names. The order of their instructions fixes the bits."""
+"""Libraries' tile operations, under their own names. Their instructions' order fixes the bits."""
 
 from tcsim.machine.issued import Issued
 from tcsim.tiles import cutlass, kittens, tilelang

@@ -171,7 +171,8 @@ def complex_matmul(
     dtype, form = _instruction(a.dtype, "a", target)
     if b.dtype != dtype or a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[0]:
         raise InvalidOperand(
-            f"a is {a.dtype} {a.shape} and b is {b.dtype} {b.shape}. They must be M x K and K x N, of one dtype."
+            f"a is {a.dtype} {a.shape} and b is {b.dtype} {b.shape}. "
+            "They must be M x K and K x N, of one dtype."
         )
     shape = len(a), b.shape[1]
     c = np.zeros(shape, dtype) if c is None else as_array(c, "c")

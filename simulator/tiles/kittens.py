@@ -38,7 +38,7 @@ _DEFECTS = {
     (224, True, E5M2, F32): _MALFORMED,
     (256, True, E5M2, F32): _MALFORMED,
 }
-# The planes of D, A and B, and B's sign. A slab finishes one plane of D before the next slab starts.
+# The planes of D, A and B, and B's sign. Each slab finishes a plane of D before the next starts.
 _REAL_PASSES = ((("real", "real", "real", 1),),)
 _COMPLEX_PASSES = (
     (("real", "real", "real", 1), ("real", "imag", "imag", -1)),
@@ -92,7 +92,7 @@ def _operation(name: str, accumulates: bool) -> Callable[..., list[Issued]]:
 
 
 class Warpgroup:
-    """Warps `warp` to `warp + 3` of a machine. Each operation returns the instructions it issued."""
+    """Warps `warp` to `warp + 3` of a machine. An operation returns what it issued."""
 
     def __init__(self, machine: Machine | None = None, *, warp: int = 0) -> None:
         self.machine = require_machine(machine or Machine("sm_90a"), (90,), "sm_90a")
@@ -156,10 +156,15 @@ class Warpgroup:
         tiles = {
             role: _planes(x, role, is_complex) for role, x in zip("dab", (d, a, b), strict=True)
         }
-        text, chunks = self._instruction(name, *(x["real"] for x in tiles.values()), is_complex)
+        text, chunks = self._instruction(name, is_complex, *(x["real"] for x in tiles.values()))
         for tile in (*tiles["a"].values(), *(tiles["d"].values() if accumulates else ())):
             if isinstance(tile, RegisterTile):
                 tile._require_written(f"mma_{name}")
+        sources = {
+            plane: [tile._slab(index) for index in range(len(tile._slabs))]
+            for plane, tile in tiles["a"].items()
+            if isinstance(tile, RegisterTile)
+        }
         issued = self.mma_fence() if fence else []
         for passes in _COMPLEX_PASSES if is_complex else _REAL_PASSES:
             slabs = range(len(tiles["d"]["real"]._slabs))
@@ -182,7 +187,7 @@ class Warpgroup:
                     Issued(text, {"d": (planes[0], slab), "a": (planes[1], slab, chunk)} | operands)
                 )
                 if isinstance(left, RegisterTile):
-                    operands["a"] = left._slab(slab)[:, _REGISTERS_PER_CHUNK * chunk :][
+                    operands["a"] = sources[planes[1]][slab][:, _REGISTERS_PER_CHUNK * chunk :][
                         :, :_REGISTERS_PER_CHUNK
                     ]
                 total._slabs[slab] = self.machine.issue(
@@ -191,7 +196,7 @@ class Warpgroup:
                 total._written = True
         return issued + self.mma_commit_group()
 
-    def _instruction(self, name: str, d: Any, a: Any, b: Any, is_complex: bool) -> tuple[str, int]:
+    def _instruction(self, name: str, is_complex: bool, d: Any, a: Any, b: Any) -> tuple[str, int]:
         """The mnemonic and the number of chunks, if the library allows these tiles."""
         shared_a, fp8 = isinstance(a, SharedTile), a._format.bits == 8
         m, k = a.shape[:: -1 if name.startswith("At") else 1]

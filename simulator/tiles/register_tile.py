@@ -19,7 +19,7 @@ _LIBRARY = Evidence("documented", "ThunderKittens' source")
 
 
 class RegisterTile:
-    """One wgmma takes one slab: 16 rows of each warp. A warp's rows are adjacent, so a slab's are not."""
+    """One wgmma takes one slab: 16 rows of each warp. It is a warp's rows that are adjacent."""
 
     def __init__(self, machine: Machine, warp: int, format: Format, shape: tuple[int, int]) -> None:
         self._machine, self._warp, self._format, self.shape = machine, warp, format, shape

@@ -88,7 +88,7 @@ class SharedTile:
     def descriptor(
         self, row: int = 0, column: int = 0, *, mn_major: bool = False
     ) -> SmemDescriptor:
-        """Of the operand whose corner is there. K runs along the columns, or if MN-major the rows."""
+        """Of the operand whose corner is there. K runs across, or if MN-major down."""
         self.layout.locate(row, column)
         width = SWIZZLE_BYTES[self.swizzle]
         leading, stride = self.shape[0] * width, (4 if self.swizzle == "128B_32B" else 8) * width

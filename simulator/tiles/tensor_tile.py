@@ -26,7 +26,7 @@ def mnemonic(kind: str, stationary: bool) -> str:
 
 def atom_of(shape: tuple[int, int], atom: tuple[int, int] | None) -> tuple[int, int]:
     fitting = [(m, n) for m, ns in _ATOMS.items() for n in ns if not (shape[0] % m or shape[1] % n)]
-    chosen = (fitting or [None])[0] if atom is None else shape_of(atom, (1, 1), "an atom")
+    chosen = next(iter(fitting), None) if atom is None else shape_of(atom, (1, 1), "an atom")
     if chosen is None or chosen not in fitting:
         raise InvalidOperand(
             f"atom = {atom} for shape {shape}: it must divide the shape, with M = 128 and N a "

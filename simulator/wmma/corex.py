@@ -15,7 +15,7 @@ from tcsim.isa.tables import family_forms
 from tcsim.isa.targets import ILUVATAR, Target
 from tcsim.machine import buffers
 from tcsim.machine.issued import Issued
-from tcsim.numerics.arrays import Array
+from tcsim.numerics.arrays import Array, as_array
 from tcsim.wmma import corex_overloads as sdk
 from tcsim.wmma.fragment import Fragment, order_of
 from tcsim.wmma.warp import Warp
@@ -55,9 +55,10 @@ class CorexWarp(Warp):
         self._require_written(name, fragment=fragment)
         words = self._words(name, access, order_of(layout), ldm)
         if words is not None:
-            image = buffers.flat_words(memory, access.format, writable=True)
+            buffers.require_writable(memory, access.format)
+            image = buffers.as_words(buffers.typed_or_raw(memory, access.format), 4)
             inside = self._inside(name, words, image)
-            image[words[inside]] = fragment._registers[inside]
+            image.flat[words[inside]] = fragment._registers[inside]
 
     def load_matrix_sync_tcu(
         self,
@@ -172,7 +173,8 @@ class CorexWarp(Warp):
         bits, (rows, columns) = access.format.bits, access.shape
         tile_rows, tile_columns = iluvatar.tile_shape(bits, order)
         across = pitch = columns // tile_columns
-        if integer(ldm, "ldm") > (columns if order == "row" else rows):
+        ldm = integer(ldm, "ldm")
+        if ldm > (columns if order == "row" else rows):
             if not self._intended:
                 what = f"ignores ldm = {ldm} elements: the fragment's tiles must lie back to back."
                 self._report("sdk-ldm-ignored", name, what)
@@ -182,16 +184,17 @@ class CorexWarp(Warp):
                     f"of {tile_columns}."
                 )
             else:
-                pitch = int(ldm) // tile_columns
+                pitch = ldm // tile_columns
         row, column, quarter = np.ogrid[: rows // tile_rows, :across, : iluvatar.QUARTERS]
         return iluvatar.word_offsets(
             bits, order, ((row * pitch + column) * iluvatar.QUARTERS + quarter).ravel()
         )
 
     def _read(self, name: str, access: WmmaAccess, memory: Any, words: Array) -> Array:
-        image = buffers.flat_words(memory, access.format)
+        buffers.typed_or_raw(memory, access.format)
+        image = buffers.as_words(np.ascontiguousarray(as_array(memory, "memory")), 4)
         inside, registers = self._inside(name, words, image), np.zeros(words.shape, np.uint32)
-        registers[inside] = image[words[inside]]
+        registers[inside] = image.flat[words[inside]]
         return registers
 
     def _inside(self, name: str, words: Array, image: Array) -> Array:

@@ -11,7 +11,7 @@ from tcsim.fragments.table import Layout
 from tcsim.isa.errors import InvalidOperand, user_frame
 from tcsim.isa.formats import B1, S32
 from tcsim.isa.instructions import Mma, Order, WmmaAccess
-from tcsim.isa.pasted import flag
+from tcsim.isa.pasted import flag, integer
 from tcsim.isa.tables import family_forms, wmma
 from tcsim.isa.targets import Target, find_target
 from tcsim.machine import packing
@@ -78,12 +78,16 @@ class Warp:
         """`memory` stands for the pointer: a buffer, `buffer[offset:]`, or `matrix[row:, col:]`."""
         access = self._own(fragment, "fragment")
         access = wmma.with_role(access, access.operand, self._load_order(access, layout))
-        fragment.registers = self._machine.execute(access, memory=_pointer(memory), stride=ldm)
+        fragment.registers = self._machine.execute(
+            access, memory=_pointer(memory), stride=integer(ldm, "ldm")
+        )
 
     def store_matrix_sync(self, memory: Any, fragment: Fragment, ldm: int, layout: str) -> None:
         access = wmma.with_role(self._own(fragment, "fragment", "C"), "D", order_of(layout))
         self._require_written("store_matrix_sync", fragment=fragment)
-        self._machine.execute(access, memory=_pointer(memory), d=fragment._registers, stride=ldm)
+        self._machine.execute(
+            access, memory=_pointer(memory), d=fragment._registers, stride=integer(ldm, "ldm")
+        )
 
     def mma_sync(
         self, d: Fragment, a: Fragment, b: Fragment, c: Fragment, satf: bool = False

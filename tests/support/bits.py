@@ -12,7 +12,7 @@ TYPES = {
     "e3m2": ml_dtypes.float6_e3m2fn, "e2m3": ml_dtypes.float6_e2m3fn,
     "e2m1": ml_dtypes.float4_e2m1fn, "ue8m0": ml_dtypes.float8_e8m0fnu,
     "ue4m3": ml_dtypes.float8_e4m3fn, "s32": np.int32, "s8": np.int8, "u8": np.uint8,
-    "s4": ml_dtypes.int4, "u4": ml_dtypes.uint4, "b1": np.bool_,
+    "s4": ml_dtypes.int4, "u4": ml_dtypes.uint4, "b1": np.bool_, "u32": np.uint32,
 }  # fmt: skip
 
 

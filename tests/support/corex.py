@@ -2,10 +2,7 @@
 
 import numpy as np
 
-from support.bits import TYPES
-
 CHIPS = {"BI": "ivcore10", "MR": "ivcore11"}
-DTYPES = TYPES | {"u32": np.uint32}
 OFFSET_BITS = {
     (32, "row"): "r3 r2 r1 r0 c3 c2 c1 c0",
     (16, "row"): "c4 r3 r2^c4 r1 c3 c2 c1 c0 r0",
