@@ -22,11 +22,15 @@ def bit_numbers(
     if mn_major and width == _PIECE:
         leading, stride = stride, leading
     along = along % width + along // width * leading
-    piece = 2 * _PIECE if descriptor.swizzle == "128B_32B" else _PIECE
+    piece = piece_of(descriptor.swizzle)
     rows = _ROWS * _PIECE // piece
     address = descriptor.start_address + along + row % rows * width + row // rows * stride
     numbers: NDArray[np.int64] = swizzled(address, width, descriptor.base_offset, piece) * 8 + bit
     return numbers
+
+
+def piece_of(swizzle: str) -> int:
+    return 2 * _PIECE if swizzle == "128B_32B" else _PIECE
 
 
 def swizzled(

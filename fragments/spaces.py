@@ -6,6 +6,12 @@ from typing import Any, ClassVar, NamedTuple
 from tcsim.isa.errors import InvalidOperand
 from tcsim.isa.pasted import integer
 
+BANKS, BANK_BYTES = 32, 4
+
+
+def bank_of(address: int) -> int:
+    return address // BANK_BYTES % BANKS
+
 
 class RegisterLocation(NamedTuple):
     """`register` counts in the operand's own list, and `bit` is the element's lowest."""

@@ -1,10 +1,12 @@
 """A layout: the table that execution, look-ups and hazard checks all read."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tcsim.fragments.pictures import picture
 from tcsim.fragments.spaces import Location, Space
 from tcsim.isa.errors import InvalidOperand
 from tcsim.isa.evidence import Evidence
@@ -36,6 +38,14 @@ class Layout:
     @property
     def shape(self) -> tuple[int, int]:
         return self.bit_numbers.shape[1], self.bit_numbers.shape[2]
+
+    @cached_property
+    def spans_pair(self) -> bool:
+        """Whether some of it lies in a second CTA."""
+        return bool(getattr(self.space.location(int(self.bit_numbers.max())), "cta", 0))
+
+    def _repr_svg_(self) -> str:
+        return picture(self).svg()
 
     def locate(self, row: int, column: int) -> list[Location]:
         """Every place that holds the element."""

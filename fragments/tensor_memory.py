@@ -68,6 +68,18 @@ def lanes_of(form: TmemMove) -> int:
     return int(form.shape.partition("x")[0])
 
 
+def moves_that_fit(layout: Layout) -> list[str]:
+    """The shapes of tcgen05.ld and st that can cover a layout's lanes, and touch no others."""
+    if getattr(layout, "space", None) is not TENSOR:
+        raise InvalidOperand("moves_that_fit takes a layout in tensor memory.")
+    used = np.zeros(LANES, bool)
+    used[layout.bit_numbers // (COLUMNS * CELL_BITS) % LANES] = True
+    runs = {shape: used.reshape(-1, int(shape.partition("x")[0])) for shape in _SHAPES}
+    return [
+        shape for shape, lanes in runs.items() if (lanes.all(axis=1) == lanes.any(axis=1)).all()
+    ]
+
+
 @lru_cache(maxsize=1024)
 def move(form: TmemMove, address: int, half_split_offset: int) -> Layout:
     """[thread, register]; if packed, [thread, half of a register]."""

@@ -6,6 +6,7 @@ from tcsim.isa.instructions import Instruction
 from tcsim.isa.parser import parse
 from tcsim.isa.smem_descriptor import SmemDescriptor
 from tcsim.isa.tables import forms
+from tcsim.isa.tensor_map import TensorMap
 from tcsim.isa.zero_column_mask import ZeroColumnMask
 
 __all__ = [
@@ -14,6 +15,7 @@ __all__ = [
     "InstructionDescriptor",
     "InvalidDescriptor",
     "SmemDescriptor",
+    "TensorMap",
     "ZeroColumnMask",
     "forms",
     "parse",

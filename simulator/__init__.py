@@ -6,20 +6,20 @@ Names load on first use, so decoding a descriptor imports neither Numba nor ml_d
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from tcsim.isa.errors import (
-    Error,
-    FileError,
-    IllegalInstruction,
-    InvalidDescriptor,
-    InvalidOperand,
-    NotModelled,
-    PrecisionWarning,
-    UnknownTarget,
-    UnverifiedWarning,
-)
-
 if TYPE_CHECKING:
-    from tcsim import fragments, hardware, isa, scaling, sparse, tiles, wmma
+    from tcsim import explain, fragments, hardware, isa, scaling, sparse, testing, tiles, wmma
+    from tcsim.explain.layout_check import check_layout
+    from tcsim.isa.errors import (
+        Error,
+        FileError,
+        IllegalInstruction,
+        InvalidDescriptor,
+        InvalidOperand,
+        NotModelled,
+        PrecisionWarning,
+        UnknownTarget,
+        UnverifiedWarning,
+    )
     from tcsim.machine.findings import Finding, FindingError, FindingWarning
     from tcsim.machine.machine import Machine
     from tcsim.machine.packing import pack, unpack
@@ -41,7 +41,9 @@ __all__ = [
     "PrecisionWarning",
     "UnknownTarget",
     "UnverifiedWarning",
+    "check_layout",
     "convert",
+    "explain",
     "fragments",
     "hardware",
     "isa",
@@ -50,6 +52,7 @@ __all__ = [
     "scaling",
     "set_threads",
     "sparse",
+    "testing",
     "tiles",
     "unpack",
     "wmma",
@@ -58,6 +61,7 @@ __all__ = [
 _HOMES = {
     **dict.fromkeys(("Finding", "FindingError", "FindingWarning"), "machine.findings"),
     **dict.fromkeys(("pack", "unpack"), "machine.packing"),
+    "check_layout": "explain.layout_check",
     "Machine": "machine.machine",
     "convert": "numerics.conversions",
     "matmul": "numerics.product",
@@ -68,11 +72,11 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return import_module("importlib.metadata").version("tcsim")
-    if name in _HOMES:
-        globals()[name] = getattr(import_module(f"tcsim.{_HOMES[name]}"), name)
-        return globals()[name]
-    if name in __all__:
+    if name in __all__ and name.islower() and name not in _HOMES:
         return import_module(f"tcsim.{name}")
+    if name in __all__:
+        home = import_module(f"tcsim.{_HOMES.get(name, 'isa.errors')}")
+        return globals().setdefault(name, getattr(home, name))
     raise AttributeError(f"module 'tcsim' has no attribute {name!r}")
 
 

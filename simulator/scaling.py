@@ -1,9 +1,11 @@
 """Preparing block-scaled operands: quantise them, and lay their scales out."""
 
+import math
 from typing import Any
 
 import numpy as np
 
+from tcsim.fragments.scales import blocked_offsets, blocked_shape
 from tcsim.isa.errors import InvalidOperand, either, suggestion
 from tcsim.isa.formats import E2M1, E2M3, E3M2, E4M3, E5M2, UE4M3, UE8M0, Format
 from tcsim.isa.pasted import integer
@@ -21,7 +23,6 @@ FORMATS = {
     "mxfp4": (E2M1, UE8M0, 32),
     "nvfp4": (E2M1, UE4M3, 16),
 }
-_TILE_ROWS, _TILE_SCALES, _QUARTER = 128, 4, 32
 
 
 def quantize(
@@ -87,9 +88,8 @@ def to_blocked(scales: Any) -> Array:
     format_of(matrix.dtype, "scales", SCALE)
     if matrix.ndim != 2:
         raise InvalidOperand(f"scales has shape {matrix.shape}, and must be [rows, blocks].")
-    tiles, index = _blocked_index(*matrix.shape)
-    blocked = np.zeros(tiles, np.uint8)
-    blocked.reshape(-1)[index] = matrix.view(np.uint8)
+    blocked = np.zeros(blocked_shape(*matrix.shape), np.uint8)
+    blocked.reshape(-1)[blocked_offsets(*matrix.shape)] = matrix.view(np.uint8)
     return blocked.view(matrix.dtype)
 
 
@@ -97,24 +97,12 @@ def from_blocked(blocked: Any, rows: int, blocks: int) -> Array:
     """Undoes `to_blocked`. The input may have any shape."""
     flat = as_array(blocked, "blocked").reshape(-1)
     rows, blocks = integer(rows, "rows"), integer(blocks, "blocks")
-    down, across = (
-        -(-rows // _TILE_ROWS),
-        -(-blocks // _TILE_SCALES),
-    )
-    size = down * across * _TILE_ROWS * _TILE_SCALES
+    size = math.prod(blocked_shape(rows, blocks))
     if min(rows, blocks) < 0 or flat.size != size or flat.itemsize != 1:
         raise InvalidOperand(
             f"blocked is {flat.size} of {flat.dtype}; {rows} x {blocks} scales are {size} bytes."
         )
-    return flat[_blocked_index(rows, blocks)[1]]
-
-
-def _blocked_index(rows: int, blocks: int) -> tuple[tuple[int, int, int], Array]:
-    shape = -(-rows // _TILE_ROWS), -(-blocks // _TILE_SCALES), _TILE_ROWS * _TILE_SCALES
-    row, block = np.ogrid[:rows, :blocks]
-    tile = row // _TILE_ROWS * shape[1] + block // _TILE_SCALES
-    word = row % _QUARTER * (_TILE_ROWS // _QUARTER) + row % _TILE_ROWS // _QUARTER
-    return shape, tile * shape[2] + word * _TILE_SCALES + block % _TILE_SCALES
+    return flat[blocked_offsets(rows, blocks)]
 
 
 def _largest(format: Format) -> float:

@@ -142,10 +142,7 @@ def test_copies(data):
 
 def k_major_f16(data):
     """The first rows of a tile are a tile too."""
-    wanted = 16, "K", 16
-    return [
-        x for x in bw.oracle(data, "smem") if (x["elem_bits"], x["major"], x["shape"][1]) == wanted
-    ]
+    return [x for x in bw.oracle(data, "smem") if (x["elem_bits"], x["major"]) == (16, "K")]
 
 
 def test_products_placed_and_read_by_the_tables(data):
@@ -153,7 +150,7 @@ def test_products_placed_and_read_by_the_tables(data):
     a_tables, layouts_run = bw.oracle(data, "tmem_a"), set()
     for number, case in enumerate(bw.oracle(data, "tmem_d")):
         m, n, group = case["M"], case["N"], case["cta_group"]
-        if case["dtype"] == "s32":
+        if case["dtype"] == "s32" or n // group > max(x["shape"][0] for x in tiles):
             continue
         a, b = small_integers(number, (m, 16), "f16"), small_integers(1, (n, 16), "f16")
         c, machine, operands = small_integers(2, (m, n), case["dtype"]), bw.allocated(group), {}
@@ -162,7 +159,7 @@ def test_products_placed_and_read_by_the_tables(data):
             table = choices[number % len(choices)]
             offset -= int(table["byte"].min()) // 1024 * 1024  # whole swizzle patterns
             for cta, half in zip(machine.ctas, np.split(matrix, group), strict=True):
-                cta.smem.view(np.float16)[(table["byte"][: len(half)] + offset) // 2] = half
+                cta.smem.view(np.float16)[(table["byte"][: len(half), :16] + offset) // 2] = half
             operands[name] = int(table["desc"], 16) + offset // 16
         for table in a_tables:
             fits = (table["M"], table["cta_group"], table["elem_bits"]) == (m, group, 16)

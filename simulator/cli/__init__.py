@@ -6,7 +6,7 @@ import warnings
 
 import typer
 
-from tcsim.cli import decode, demo, hardware, layout, listing, matmul, output
+from tcsim.cli import check, decode, demo, diff, hardware, layout, listing, matmul, output
 from tcsim.isa.errors import Error
 
 app = typer.Typer(
@@ -21,7 +21,11 @@ app.command()(demo.demo)
 # A negative decimal is a descriptor, not an option.
 app.command(context_settings={"ignore_unknown_options": True})(decode.decode)
 app.command()(layout.layout)
+app.command()(check.check)
+app.command(context_settings={"ignore_unknown_options": True})(check.banks)
 app.command()(matmul.matmul)
+app.command()(matmul.explain)
+app.command()(diff.diff)
 app.command("list")(listing.list_forms)
 app.add_typer(hardware.app, name="hw")
 

@@ -1,18 +1,19 @@
 """tcsim layout"""
 
-import re
 from itertools import product
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tcsim.cli import output
-from tcsim.isa import parse, pasted
+import tcsim
+from tcsim.cli import options, output
+from tcsim.cli.check import description
+from tcsim.cli.options import numbers
+from tcsim.isa import parse
 from tcsim.isa.errors import InvalidOperand, either
 
 if TYPE_CHECKING:
     from tcsim.fragments import Layout
-    from tcsim.fragments.spaces import Location
 
 _Number = Annotated[str | None, typer.Option(metavar="N", help="Show what lies there.")]
 
@@ -36,18 +37,25 @@ def layout(
     lane: _Number = None,
     column: _Number = None,
     cta: _Number = None,
+    written: Annotated[
+        str | None, typer.Option(help="The tile that registers are loaded from, as for check.")
+    ] = None,
+    svg: options.Svg = None,
+    html: options.Html = None,
     as_json: output.Json = False,
 ) -> None:
     """Show where the elements of an operand lie: all, one, or those in one place."""
     from tcsim import fragments, support
+    from tcsim.explain.written import read_written
+    from tcsim.fragments.pictures import describe
 
     form = parse(instruction, target)
     chip = support.usual_target(form).name if target is None else target
-    selectors = _numbers(selector, "--selector", (1, 2))
+    selectors = numbers(selector, "--selector", (1, 2))
     found = fragments.layout(
         instruction, operand, target=chip, descriptor=descriptor, transpose=transpose,
         selector=selectors[0] if len(selectors) == 1 else (selectors[0], selectors[1]),
-        idesc=idesc, address=_numbers(address, "--address", (1,))[0],
+        idesc=idesc, address=numbers(address, "--address", (1,))[0],
         half_split_offset=half_split_offset,
     )  # fmt: skip
     given = {
@@ -58,14 +66,12 @@ def layout(
         "column": column,
         "cta": cta,
     }
-    filters = {
-        name: _numbers(x, f"--{name}", (1,))[0] for name, x in given.items() if x is not None
-    }
+    filters = {name: numbers(x, f"--{name}", (1,))[0] for name, x in given.items() if x is not None}
 
     rows, columns = found.shape
     elements = list(product(range(rows), range(columns)))
     if element is not None:
-        first, second = _numbers(element, "--element", (2,))
+        first, second = numbers(element, "--element", (2,))
         elements = [(first, second)]
     wanted = _fields(found, filters)
     pairs = [
@@ -77,59 +83,39 @@ def layout(
     data: dict[str, Any] = {"instruction": form.text, "operand": operand, "target": chip}
     data |= {"shape": found.shape, "format": found.format.name, "evidence": found.evidence.level}
     data["elements"] = [{"element": at, **place._asdict()} for at, place in pairs]
-    axes = _axes(found)
-    lines = [f"{operand} of {form} on {chip}: {rows} x {columns} {found.format}"]
-    if element is None and not filters:
-        lines += _grid(found, axes[:-1])
-    else:
+    title = f"{operand} of {form} on {chip}: {rows} x {columns} {found.format}"
+    others = []
+    if written is not None:
+        is_b, bits = operand.upper() == "B", max(found.format.bits, 8)
+        shape = (columns, rows) if is_b else (rows, columns)
+        tile = read_written(description(written), bits, None, shape, is_b=is_b).addresses
+        tile = (tile.T if is_b else tile)[:rows, :columns]
+        others = [tcsim.explain.written_layout(tile, bits)]
+    lines = []
+    if svg or html or (element is None and not filters and not as_json):
+        lines = options.show(fragments.picture(found, *others, title=title), svg, html)
+    if element is not None or filters:
         ordered = sorted(pairs, key=lambda pair: pair[1])
-        lines += [f"{at}: {_spelt(place, axes)}" for at, place in ordered] or [
-            "No element lies there."
-        ]
+        shown = [f"{at}: {describe(place, found.spans_pair)}" for at, place in ordered]
+        lines += [title, *(shown or ["No element lies there."])]
+    if "lane" in found.space.axes and ".mma" in form.text:
+        data["moves"] = fragments.moves_that_fit(found)
+        lines.append(
+            f"The shapes of tcgen05.ld and st that keep to its lanes: {', '.join(data['moves'])}."
+        )
     output.finish(as_json, data, lines)
-
-
-def _numbers(text: str, option: str, counts: tuple[int, ...]) -> list[int]:
-    values = [pasted.literal(word) for word in re.split(r"[,\s]+", text.strip(" ()[]"))]
-    if None in values or len(values) not in counts:
-        raise InvalidOperand(f"{option} {text[:40]!r}: it takes {either(counts)} integer(s).")
-    return [value for value in values if value is not None]
 
 
 def _fields(found: "Layout", filters: dict[str, int]) -> dict[str, int]:
     """The filters as fields of a location, checked. A byte stands for the element that has it."""
-    options = {"byte" if axis == "address" else axis: axis for axis in found.space.axes[:-1]}
-    if stray := filters.keys() - options.keys():
+    names = {"byte" if axis == "address" else axis: axis for axis in found.space.axes[:-1]}
+    if stray := filters.keys() - names.keys():
         raise InvalidOperand(
             f"--{min(stray)} does not apply: this operand's places are chosen by "
-            f"{either(f'--{name}' for name in options)}."
+            f"{either(f'--{name}' for name in names)}."
         )
-    fields = {options[name]: value for name, value in filters.items()}
-    found.space.number(found.space.location_type(**dict.fromkeys(options.values(), 0) | fields))
+    fields = {names[name]: value for name, value in filters.items()}
+    found.space.number(found.space.location_type(**dict.fromkeys(names.values(), 0) | fields))
     if "address" in fields:
         fields["address"] -= fields["address"] % found.format.itemsize
     return fields
-
-
-def _axes(found: "Layout") -> tuple[str, ...]:
-    """The CTA is shown only for a pair."""
-    last = found.space.location(int(found.bit_numbers.max()))
-    return tuple(axis for axis in found.space.axes if axis != "cta" or getattr(last, axis))
-
-
-def _value(place: "Location", axis: str) -> str:
-    return format(getattr(place, axis), "#x" if axis == "address" else "")
-
-
-def _spelt(place: "Location", axes: tuple[str, ...]) -> str:
-    return ", ".join(f"{axis.replace('address', 'byte')} {_value(place, axis)}" for axis in axes)
-
-
-def _grid(found: "Layout", axes: tuple[str, ...]) -> list[str]:
-    copies, rows, columns = found.bit_numbers.shape
-    cells = [["", *map(str, range(columns))]]
-    for row in range(rows):
-        places = (found.locate(row, column)[0] for column in range(columns))
-        cells.append([str(row), *(":".join(_value(x, axis) for axis in axes) for x in places)])
-    which = f", of the first of {copies} copies" * (copies > 1)
-    return [f"Each cell is {':'.join(axes)}{which}.", *output.table(cells)]

@@ -1,87 +1,65 @@
 """tcsim matmul"""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+import tcsim
 from tcsim.cli import output
+from tcsim.cli.options import numbers
 from tcsim.isa.errors import InvalidOperand
 
+if TYPE_CHECKING:
+    from tcsim.cli.operand_files import OperandFiles
+
 _OPERANDS = "a", "b", "c", "metadata", "block_scale_a", "block_scale_b"
+_OPTIONS = "instruction", "out_dtype", "chunk_k", "tf32", "saturate", "block_size"
 _File = Annotated[str | None, typer.Option(metavar="FILE")]
 _Type = Annotated[
     str | None, typer.Option(metavar="TYPE", help="Read raw bits as this type, such as e4m3.")
 ]
 
+_Files = Annotated[
+    list[str],
+    typer.Argument(
+        help="A B [C], each FILE or FILE:NAME; or one file whose arrays are named a, b, c, "
+        "metadata, block_scale_a and block_scale_b."
+    ),
+]
+_Target = Annotated[str | None, typer.Option(help=output.TARGET_HELP)]
+_Fit = Annotated[Path | None, typer.Option(help="In place of a target, a recording's arithmetic.")]
+_Instruction = Annotated[
+    str | None, typer.Option(help="A mnemonic, or wmma, mma, wgmma or tcgen05.")
+]
+_OutDtype = Annotated[str | None, typer.Option(help="The accumulator's type.")]
+_ChunkK = Annotated[int | None, typer.Option(help="A fresh chain every so many K.")]
+_Tf32 = Annotated[
+    str | None, typer.Option(help="truncate, nearest_even, nearest_away or half_ulp.")
+]
+_Saturate = Annotated[bool, typer.Option("--saturate", help="Clamp integer sums.")]
+_BlockSize = Annotated[int | None, typer.Option(help="Elements that share a scale.")]
+
 
 def matmul(
-    files: Annotated[
-        list[str],
-        typer.Argument(
-            help="A B [C], each FILE or FILE:NAME; or one file whose arrays are named a, b, c, "
-            "metadata, block_scale_a and block_scale_b."
-        ),
-    ],
-    target: Annotated[str | None, typer.Option(help=output.TARGET_HELP)] = None,
-    fit: Annotated[
-        Path | None, typer.Option(help="In place of a target, the arithmetic of this recording.")
-    ] = None,
-    instruction: Annotated[
-        str | None, typer.Option(help="A mnemonic, or wmma, mma, wgmma or tcgen05.")
-    ] = None,
+    context: typer.Context, files: _Files, target: _Target = None, fit: _Fit = None,
     out: Annotated[Path | None, typer.Option("--out", "-o", help="Save the result, as d.")] = None,
-    expect: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Compare every bit with this result.")
-    ] = None,
-    out_dtype: Annotated[str | None, typer.Option(help="The accumulator's type.")] = None,
-    chunk_k: Annotated[int | None, typer.Option(help="A fresh chain every so many K.")] = None,
-    tf32: Annotated[
-        str | None, typer.Option(help="truncate, nearest_even, nearest_away or half_ulp.")
-    ] = None,
-    saturate: Annotated[bool, typer.Option("--saturate", help="Clamp integer sums.")] = False,
-    metadata: _File = None,
-    block_scale_a: _File = None,
-    block_scale_b: _File = None,
-    block_size: Annotated[int | None, typer.Option(help="Elements that share a scale.")] = None,
-    a_type: _Type = None,
-    b_type: _Type = None,
-    scale_type: _Type = None,
+    expect: Annotated[str | None, typer.Option(metavar="FILE", help="Compare every bit.")] = None,
+    instruction: _Instruction = None, out_dtype: _OutDtype = None, chunk_k: _ChunkK = None,
+    tf32: _Tf32 = None, saturate: _Saturate = False, metadata: _File = None,
+    block_scale_a: _File = None, block_scale_b: _File = None, block_size: _BlockSize = None,
+    a_type: _Type = None, b_type: _Type = None, scale_type: _Type = None,
     as_json: output.Json = False,
-) -> None:
+) -> None:  # fmt: skip
     """Multiply matrices from .npy, .npz or .safetensors files with a tensor core's bits."""
-    import tcsim
-    from tcsim.cli.operand_files import OperandFiles, count_differences
     from tcsim.files.arrays import require_array_output, write_array
     from tcsim.numerics import threads
 
-    if (target is None) == (fit is None):
-        raise InvalidOperand("Give either --target, such as h100, or --fit with a recording.")
-    if len(files) > 3:
-        raise InvalidOperand(f"Got {len(files)} files. Give A B [C], or one file with all of them.")
-    reader = OperandFiles()
-    if len(files) == 1:
-        sources = {
-            name: files[0] for name in _OPERANDS if name in "ab" or reader.has(files[0], name)
-        }
-    else:
-        sources = dict(zip(_OPERANDS, files, strict=False))
-    options = zip(_OPERANDS[3:], (metadata, block_scale_a, block_scale_b), strict=True)
-    sources |= {name: source for name, source in options if source is not None}
-    types = {"a": a_type, "b": b_type, "block_scale_a": scale_type, "block_scale_b": scale_type}
-    operands: dict[str, Any] = {
-        name: reader.read(
-            source, name, types.get(name), by_name=len(files) == 1 and source in files
-        )
-        for name, source in sources.items()
-    }
+    reader, arguments = _arguments(context.params)
     expected = None if expect is None else reader.read(expect, "d", None)
     if out is not None:
         require_array_output(out)
         reader.require_not_read(out)
-
-    chip = target if fit is None else tcsim.hardware.fit(fit)
-    assert chip is not None
     with output.progress_bar("Multiplying") as advance_to:
         shares: list[float] = [0]
 
@@ -90,10 +68,7 @@ def matmul(
             advance_to(shares[0], 1)
 
         threads.progress.set(advance)
-        d = tcsim.matmul(
-            **operands, target=chip, instruction=instruction, out_dtype=out_dtype, chunk_k=chunk_k,
-            tf32=tf32, saturate=saturate, block_size=block_size,
-        )  # fmt: skip
+        d = tcsim.matmul(**arguments)
         threads.progress.set(None)
 
     data: dict[str, Any] = {"shape": d.shape, "dtype": d.dtype.name}
@@ -106,6 +81,56 @@ def matmul(
         data["bits"] = d.view(f"u{d.itemsize}").tolist()
         lines.append(str(d))
     if expected is not None:
-        data["mismatches"], verdict = count_differences(d, expected)
-        lines.append(verdict)
+        plain = not arguments.keys() & set(_OPERANDS[3:])
+        inputs = {name: arguments.get(name) for name in "abc" * plain}
+        found = tcsim.explain.diff(expected, d, **inputs)
+        data |= {"mismatches": int(found.wrong.sum()), "kind": found.kind}
+        lines.append(f"{expect}: {found}")
     output.finish(as_json, data, lines, ok=not data.get("mismatches"))
+
+
+def explain(
+    context: typer.Context, files: _Files,
+    element: Annotated[str, typer.Option(metavar="ROW,COLUMN", help="Of D.")] = "0,0",
+    target: _Target = None, fit: _Fit = None, instruction: _Instruction = None,
+    out_dtype: _OutDtype = None, chunk_k: _ChunkK = None, tf32: _Tf32 = None,
+    saturate: _Saturate = False, metadata: _File = None, block_scale_a: _File = None,
+    block_scale_b: _File = None, block_size: _BlockSize = None, a_type: _Type = None,
+    b_type: _Type = None, scale_type: _Type = None, as_json: output.Json = False,
+) -> None:  # fmt: skip
+    """Show one element's sum term by term, with the bits that each step dropped."""
+    at = tuple(numbers(element, "--element", (2, 3, 4, 5, 6)))
+    found = tcsim.explain.element(at=at, **_arguments(context.params)[1])
+    steps = [
+        {
+            "unit": step.unit and str(step.unit),
+            "result": str(step.result),
+            "rounded_off": str(step.rounded_off),
+        }
+        | {"terms": [{key: str(value) for key, value in x._asdict().items()} for x in step.terms]}
+        for step in found.steps
+    ]
+    output.finish(as_json, {"bits": f"{found.bits:#x}", "steps": steps}, [str(found)])
+
+
+def _arguments(given: dict[str, Any]) -> tuple["OperandFiles", dict[str, Any]]:
+    """From the options to `tcsim.matmul`'s arguments."""
+    from tcsim.cli.operand_files import OperandFiles
+
+    files, reader = list(given["files"]), OperandFiles()
+    if (given["target"] is None) == (given["fit"] is None):
+        raise InvalidOperand("Give either --target, such as h100, or --fit with a recording.")
+    if len(files) > 3:
+        raise InvalidOperand(f"Got {len(files)} files. Give A B [C], or one file with all of them.")
+    if len(files) == 1:
+        sources = {x: files[0] for x in _OPERANDS if x in ("a", "b") or reader.has(files[0], x)}
+    else:
+        sources = dict(zip(_OPERANDS, files, strict=False))
+    sources |= {name: given[name] for name in _OPERANDS[3:] if given[name] is not None}
+    arguments = {name: given[name] for name in _OPTIONS}
+    for name, source in sources.items():
+        type_name = given.get("scale_type" if "scale" in name else f"{name}_type")
+        arguments[name] = reader.read(source, name, type_name, by_name=files == [source])
+    return reader, arguments | {
+        "target": tcsim.hardware.fit(given["fit"]) if given["fit"] else given["target"]
+    }

@@ -40,7 +40,7 @@ class OperandFiles:
 
     def require_not_read(self, path: Path) -> None:
         if path.exists() and any(map(path.samefile, self._files)):
-            raise FileError(f"{path} is an input, and --out would replace it. Choose another file.")
+            raise FileError(f"{path} is an input, and would be replaced. Choose another file.")
 
     def _open(self, source: str) -> tuple[Path, Arrays, str | None]:
         file, _, name = source.rpartition(":")
@@ -75,20 +75,3 @@ def _typed(array: Array, role: str, type_name: str | None, path: Path) -> Array:
             f"{role} has more than {bits} bits in an entry. Give one element in each."
         )
     return array.view(dtype)
-
-
-def count_differences(d: Array, expected: Array) -> tuple[int, str]:
-    """And a sentence on them. Unsigned integers are taken as bit patterns."""
-    same_type = expected.dtype in (d.dtype, bits_of(d).dtype)
-    if expected.shape != d.shape or not same_type:
-        raise InvalidOperand(
-            f"--expect is {expected.dtype} {expected.shape}, and d is {d.dtype} {d.shape}."
-        )
-    wrong = np.argwhere(bits_of(d) != bits_of(expected))
-    if not len(wrong):
-        return 0, f"All {d.size:,} elements equal the expected ones in every bit."
-    first = tuple(wrong[0].tolist())
-    return len(wrong), (
-        f"{len(wrong):,} of {d.size:,} elements differ. The first is {first}: "
-        f"expected {bits_of(expected)[first]:#x}, and tcsim gives {bits_of(d)[first]:#x}."
-    )

@@ -85,7 +85,7 @@ def _image(layout: Layout, image: Array, name: str) -> Array:
     raw = image.reshape(-1).view(np.uint8)
     raw = raw[: len(raw) // word * word]
     end = -(-(int(layout.bit_numbers.max()) + layout.format.bits) // 8)
-    if end > len(raw) and getattr(layout.space.location(8 * end - 1), "cta", False):
+    if end > len(raw) and layout.spans_pair:
         raise InvalidOperand("This layout spans two CTAs: use Machine.write or Machine.read.")
     if end > len(raw):
         raise InvalidOperand(f"{name} has {image.nbytes} bytes, and the layout needs {end} bytes.")

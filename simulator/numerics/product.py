@@ -1,24 +1,15 @@
 """`matmul`: a product of any size, with the bits that a chain of one instruction gives."""
 
-import math
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from tcsim.isa.errors import IllegalInstruction, InvalidOperand, PrecisionWarning, warn
-from tcsim.isa.formats import F64, TF32
-from tcsim.isa.instructions import Instruction, Mma
-from tcsim.isa.pasted import flag, integer
-from tcsim.isa.targets import Target, find_target
-from tcsim.numerics import arrays, batches, conversions
-from tcsim.numerics.arrays import Array, as_array, format_of
-from tcsim.numerics.model import FittedTarget, Model, model_for
-from tcsim.numerics.positions import to_nibbles
-from tcsim.numerics.selection import Request, select
-
-MAX_ELEMENTS = 1 << 33  # of the result
-_BLOCK_SIZES = (32, 64, 16)  # the order of preference, where the scales' shapes allow several
+from tcsim.isa.instructions import Instruction
+from tcsim.isa.targets import Target
+from tcsim.numerics import batches
+from tcsim.numerics.arrays import Array
+from tcsim.numerics.model import FittedTarget
+from tcsim.numerics.preparation import prepare
 
 
 def matmul(
@@ -50,152 +41,16 @@ def matmul(
     metadata: the dense K index of each element of a, which is then the compressed [..., M, K/2].
     block_scale_a, block_scale_b: [..., M, K/block_size] and [..., K/block_size, N].
     """
-    a, b = _matrix(a, "a"), _matrix(b, "b")
-    c = None if c is None else as_array(c, "c")
-    (m, stored_k), (k, n) = a.shape[-2:], b.shape[-2:]
-    if k != (stored_k if metadata is None else 2 * stored_k):
-        rule = "as many rows as a has" if metadata is None else "twice the rows of a's"
-        raise InvalidOperand(f"a is {a.shape} and b is {b.shape}: b needs {rule} columns.")
-    if not (instruction is None or isinstance(instruction, str | Instruction)):
-        raise IllegalInstruction(f"instruction = {instruction!r}: give a mnemonic or a family.")
-    scale_a, scale_b, block_sizes = _scales(block_scale_a, block_scale_b, block_size, m, n, k)
-
-    d_dtype = None if out_dtype is None else arrays.as_dtype(out_dtype, "out_dtype")
-    chip = target if isinstance(target, FittedTarget) else find_target(target).chip
-    multiplicand = arrays.multiplicands(chip.is_iluvatar)
-    request = Request(
-        format_of(a.dtype, "a", multiplicand),
-        format_of(b.dtype, "b", multiplicand),
-        None if c is None else format_of(c.dtype, "c", arrays.ACCUMULATOR),
-        None if d_dtype is None else format_of(d_dtype, "out_dtype", arrays.ACCUMULATOR),
-        metadata is not None,
-        flag(saturate, "saturate"),
-        None if scale_a is None else format_of(scale_a.dtype, "block_scale_a", arrays.SCALE),
-        block_sizes,
-    )
-    form, model = _choose(instruction, chip, request)
-    if form.c is not form.d and (k > form.k or chunk_k is not None):
-        raise InvalidOperand(
-            f"{form} takes C as {form.c} and gives D as {form.d}, so it cannot be chained over "
-            f"K = {k} elements or chunks. Use a form with one accumulator type."
-        )
-    chunk = 0 if chunk_k is None else _chunk(chunk_k, form, k)
-    if tf32 is not None:
-        conversions.require_rounding(tf32, "tf32")
-    if form.a is TF32:
-        a, b = _as_tf32(a, "a", tf32), _as_tf32(b, "b", tf32)
-    positions = None if metadata is None else _positions(metadata, a, form)
-
-    operands = (a, b, c, positions, scale_a, scale_b)
-    batch = _batch_shape(operands, m, n)
-    if c is not None and c.shape[-2:] != (m, n):
-        c = np.broadcast_to(c, (*c.shape[:-2], m, n))
-    d = _result((*batch, m, n), arrays.DTYPES[form.d])
-    inputs = []
-    if k == 0:
-        d[...] = 0 if c is None else c
+    job = prepare(
+        a, b, c, target=target, instruction=instruction, out_dtype=out_dtype, chunk_k=chunk_k,
+        tf32=tf32, saturate=saturate, metadata=metadata, block_scale_a=block_scale_a,
+        block_scale_b=block_scale_b, block_size=block_size,
+    )  # fmt: skip
+    d, inputs = np.empty(job.shape, job.dtype), []
+    if job.a.shape[-1] == 0:
+        d[...] = 0 if job.c is None else job.c
     elif d.size:
-        inputs = [batches.as_bytes(x, batch) for x in (a, b, c, positions, scale_a, scale_b)]
-        batches.run(model.plan, inputs, d, stored_k, chunk)
-    model.warn_if_unverified(inputs, d)
+        inputs = [batches.as_bytes(x, job.shape[:-2]) for x in job[:6]]
+        batches.run(job.model.plan, inputs, d, job.a.shape[-1], job.chunk)
+    job.model.warn_if_unverified(inputs, d)
     return d
-
-
-@lru_cache(maxsize=4096)
-def _choose(
-    instruction: str | Instruction | None, target: Target | FittedTarget, request: Request
-) -> tuple[Mma, Model]:
-    if isinstance(target, FittedTarget):
-        form = target.select(instruction, request)
-        return form, target.model(form)
-    form = select(instruction, target, request)
-    return form, model_for(form, target)
-
-
-def _matrix(value: Any, name: str) -> Array:
-    array = as_array(value, name)
-    if array.ndim < 2:
-        raise InvalidOperand(
-            f"{name} has shape {array.shape}, and must be a matrix or a batch of them. "
-            f"A vector is {name}[None, :] as a row, or {name}[:, None] as a column."
-        )
-    return array
-
-
-def _scales(
-    scale_a: Any, scale_b: Any, block_size: int | None, m: int, n: int, k: int
-) -> tuple[Array | None, Array | None, tuple[int, ...] | None]:
-    if scale_a is None and scale_b is None and block_size is None:
-        return None, None, None
-    if scale_a is None or scale_b is None:
-        raise InvalidOperand("Block scaling needs both block_scale_a and block_scale_b.")
-    left, right = _matrix(scale_a, "block_scale_a"), _matrix(scale_b, "block_scale_b")
-    blocks = left.shape[-1]
-    if left.shape[-2] != m or right.shape[-2:] != (blocks, n) or left.dtype != right.dtype:
-        raise InvalidOperand(
-            f"block_scale_a is {left.dtype} {left.shape} and block_scale_b is {right.dtype} "
-            f"{right.shape}. They must be [{m}, K/block] and [K/block, {n}], of one dtype."
-        )
-    wanted = _BLOCK_SIZES if block_size is None else (integer(block_size, "block_size"),)
-    return left, right, tuple(size for size in wanted if size > 0 and -(-k // size) == blocks)
-
-
-def _chunk(chunk_k: int, form: Mma, k: int) -> int:
-    """In stored elements; 0 for one chain."""
-    size = integer(chunk_k, "chunk_k")
-    step = form.k if form.scale else form.group_size if form.sparse else 1
-    if size <= 0 or size % step:
-        multiple = f"multiple of {step}" if step > 1 else "number of"
-        raise InvalidOperand(f"chunk_k = {size}: it must be a positive {multiple} elements.")
-    if form.d is F64 or form.saturate:
-        raise InvalidOperand(
-            "chunk_k adds its chains in f32, which suits neither f64 nor saturating sums. "
-            "Call matmul once for each chunk."
-        )
-    if not form.d.is_float:
-        return 0  # wrapping sums are the same in any grouping
-    return min(size, max(k, 2)) * form.stored_k // form.k
-
-
-def _as_tf32(values: Array, name: str, rounding: str | None) -> Array:
-    if rounding is None and (arrays.bits_of(values) & conversions.TF32_IGNORED).any():
-        warn(
-            PrecisionWarning(
-                f"{name} is float32 with some of its low 13 bits set, and tf32 hardware drops "
-                "them. Say how your kernel converts: tf32='truncate', 'nearest_even' (cuBLAS), "
-                "'nearest_away' (cvt.rna) or 'half_ulp' (CUTLASS 2)."
-            )
-        )
-    return values if rounding in (None, "truncate") else conversions.round_tf32(values, rounding)
-
-
-def _positions(metadata: Any, a: Array, form: Mma) -> Array:
-    positions = _matrix(metadata, "metadata")
-    if positions.shape[-2:] != a.shape[-2:]:
-        raise InvalidOperand(
-            f"metadata is {positions.shape} and a is {a.shape}: it needs one dense K index for "
-            "each stored element."
-        )
-    to_nibbles(positions, form)
-    return positions.astype(np.int32, copy=False)
-
-
-def _batch_shape(operands: tuple[Array | None, ...], m: int, n: int) -> tuple[int, ...]:
-    c = operands[2]
-    if c is not None and c.shape[-2:] != (m, n):
-        sizes = zip(c.shape[::-1], (n, m), strict=False)
-        if any(size not in (1, wanted) for size, wanted in sizes):
-            raise InvalidOperand(f"c is {c.shape}, and must broadcast to [..., {m}, {n}].")
-    shapes = [x.shape[:-2] for x in operands if x is not None and x.ndim > 2]
-    try:
-        return np.broadcast_shapes(*shapes) if shapes else ()
-    except ValueError:
-        raise InvalidOperand(f"The batch axes {shapes} do not broadcast together.") from None
-
-
-def _result(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    if math.prod(shape) > MAX_ELEMENTS:
-        raise InvalidOperand(
-            f"The result would be {shape}; the limit is {MAX_ELEMENTS:,} elements. Split the call."
-        )
-    return np.empty(shape, dtype)

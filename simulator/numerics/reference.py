@@ -14,6 +14,7 @@ keeps four products of 2^-25 beside C = 1, because it cuts terms at 2^-25; an A1
 import math
 from collections.abc import Sequence
 from fractions import Fraction
+from functools import reduce
 from typing import NamedTuple
 
 from tcsim.isa.formats import F16, F32, F64, Format
@@ -51,6 +52,14 @@ class Number(NamedTuple):
 
 
 ONE = Number(Fraction(1), 0, 1.0)
+# A term, named "c", "sum" (of an earlier addition), or by the products that it stands for.
+Term = tuple[str | range, Number]
+
+
+class Addition(NamedTuple):
+    terms: list[Term]
+    unit: Fraction | None  # to a multiple of which each is cut first
+    result: Number
 
 
 def dot(
@@ -60,15 +69,15 @@ def dot(
     c: int,
     scale_a: Sequence[int] = (),
     scale_b: Sequence[int] = (),
+    log: list[Addition] | None = None,
 ) -> int:
-    """One instruction's c + a . b. If it is sparse, b holds the elements that are picked."""
-    rule = recipe.arithmetic
+    """One instruction's c + a . b. If it is sparse, b holds the elements that are picked.
+
+    Each addition is appended to `log`.
+    """
+    rule, log = recipe.arithmetic, [] if log is None else log
     if isinstance(rule, IntegerSum):
-        return integer_sum(rule, integers(a, recipe.a), integers(b, recipe.b), c)
-    if isinstance(rule, DoubleChain):
-        for x, y in zip(a, b, strict=True):
-            c = double_fma(x, y, c, rule.rounding)
-        return c
+        return integer_sum(rule, integers(a, recipe.a), integers(b, recipe.b), c, log)
 
     left, right = [decode(x, recipe.a) for x in a], [decode(y, recipe.b) for y in b]
     if isinstance(rule, WidenedFp8):
@@ -78,63 +87,87 @@ def dot(
     if recipe.scale:
         pairs = zip(scale_a, scale_b, strict=True)
         scales = [decode(x, recipe.scale).times(decode(y, recipe.scale)) for x, y in pairs]
-    total = decode(c, recipe.c)
+    terms: list[Term] = [(range(k, k + 1), p.times(scales[0])) for k, p in enumerate(products)]
+    total: Term = "c", decode(c, recipe.c)
     if not (isinstance(rule, BlockSum) and rule.f16_c):
-        total = widen(total, rule.accumulator)
+        total = "c", widen(total[1], rule.accumulator)
+
+    def block(parameters: BlockSum, *given: Term) -> Term:
+        log.append(block_sum(parameters, list(given)))
+        return "sum", log[-1].result
+
+    def add(x: Term, y: Term, format: Format = F32) -> Term:
+        log.append(Addition([x, y], None, ieee_add(x[1], y[1], format)))
+        return "sum", log[-1].result
 
     match rule:
         case BlockSum():
-            for start in range(0, len(products), rule.block_size):
-                block = [p.times(scales[0]) for p in products[start : start + rule.block_size]]
-                total = block_sum(rule, [total, *block])
+            for start in range(0, len(terms), rule.block_size):
+                total = block(rule, total, *terms[start : start + rule.block_size])
         case RunSum():
-            total = block_sum(rule.block, [total, *scaled_runs(rule, products, scales)])
+            total = block(rule.block, total, *scaled_runs(rule, products, scales))
         case WidenedFp8():
-            first = block_sum(rule.half, [p for k, p in enumerate(products) if k % 4 < 2])
-            both = block_sum(rule.half, [first, *(p for k, p in enumerate(products) if k % 4 >= 2)])
-            total = ieee_add(both, total, rule.accumulator)
+            first = block(rule.half, *(term for k, term in enumerate(terms) if k % 4 < 2))
+            both = block(rule.half, first, *(term for k, term in enumerate(terms) if k % 4 >= 2))
+            total = add(both, total, rule.accumulator)
         case SingleChain():
-            for product in products:
-                total = ieee_add(total, product, F32)
+            total = reduce(add, terms, total)
         case ScalarChain():
-            for start in range(0, len(products), rule.length):
-                chain = Number(Fraction(0), None, float(rule.start))
-                for product in products[start : start + rule.length]:
-                    chain = ieee_add(chain, product, F32)
-                total = ieee_add(chain, total, F32)
-    return encode(rounded(total, recipe.d, "nearest_even"), recipe.d)
+            zero: Term = "sum", Number(Fraction(0), None, float(rule.start))
+            for start in range(0, len(terms), rule.length):
+                total = add(reduce(add, terms[start : start + rule.length], zero), total)
+        case DoubleChain():
+            for x, y, term in zip(a, b, terms, strict=True):
+                c = double_fma(x, y, c, rule.rounding)
+                log.append(Addition([total, term], None, decode(c, F64)))
+                total = "sum", log[-1].result
+            return c
+    result = rounded(total[1], recipe.d, "nearest_even")
+    if result.value != total[1].value:
+        log.append(Addition([total], None, result))
+    return encode(result, recipe.d)
 
 
-def block_sum(rule: BlockSum, terms: list[Number]) -> Number:
+def block_sum(rule: BlockSum, named: list[Term]) -> Addition:
+    terms = [term for _, term in named]
     special = sum(term.kind for term in terms)
     if not math.isfinite(special):
-        return Number(Fraction(0), None, special)
+        return Addition(named, None, Number(Fraction(0), None, special))
     exponents = [e for e in (rule.floor, *(term.exponent for term in terms)) if e is not None]
     unit = TWO ** (max(exponents, default=0) - rule.fraction_bits)
     total = unit * sum(math.trunc(term.value / unit) for term in terms)
     exact = Number(total, None, -1.0 if total < 0 else 1.0)
     result = rounded(exact, rule.accumulator, rule.rounding, rule.result_bits, saturating=False)
-    return result._replace(kind=result.kind + 0.0)  # never -0
+    return Addition(named, unit, result._replace(kind=result.kind + 0.0))  # never -0
 
 
-def scaled_runs(rule: RunSum, products: list[Number], scales: list[Number]) -> list[Number]:
+def scaled_runs(rule: RunSum, products: list[Number], scales: list[Number]) -> list[Term]:
     """A run has its scales' exponent, however large its sum, unless every product is zero."""
-    terms = []
+    terms: list[Term] = []
     for start in range(0, len(products), rule.run):
         run = products[start : start + rule.run]
         exponent = 0 if any(product.value for product in run) else None
         exact = Number(sum((product.value for product in run), Fraction(0)), exponent, 1.0)
-        terms.append(exact.times(scales[start * len(scales) // len(products)]))
+        scale = scales[start * len(scales) // len(products)]
+        terms.append((range(start, start + rule.run), exact.times(scale)))
     return terms
 
 
-def integer_sum(rule: IntegerSum, a: list[int], b: list[int], c: int) -> int:
-    terms = [x ^ y if rule.xor else x * y for x, y in zip(a, b, strict=True)]
+def integer_sum(rule: IntegerSum, a: list[int], b: list[int], c: int, log: list[Addition]) -> int:
+    def exact(value: int) -> Number:
+        return Number(Fraction(value), None, 1.0)
+
+    products = [x ^ y if rule.xor else x * y for x, y in zip(a, b, strict=True)]
     [total] = integers([c], rule.accumulator)
-    for start in range(0, len(terms), rule.block_size):
-        total += sum(terms[start : start + rule.block_size])
+    for start in range(0, len(products), rule.block_size):
+        ks = range(start, start + rule.block_size)
+        terms: list[Term] = [("sum" if start else "c", exact(total))]
+        terms += [(range(k, k + 1), exact(products[k])) for k in ks]
+        total += sum(products[k] for k in ks)
         if rule.saturate:
             total = max(-(2**31), min(total, 2**31 - 1))
+        [total] = integers([total % 2**32], rule.accumulator)
+        log.append(Addition(terms, None, exact(total)))
     return total % 2**32
 
 

@@ -71,8 +71,7 @@ class SharedTile:
                 f"128, and end within the {limit} bytes of shared memory."
             )
         allocator.end = max(allocator.end, self.base + self.nbytes)
-        piece = 32 if swizzle == "128B_32B" else 16
-        addresses = swizzled(self._plain(*np.indices(shape)), SWIZZLE_BYTES[swizzle], 0, piece)
+        addresses = swizzled(self._plain(*np.indices(shape)), SWIZZLE_BYTES[swizzle])
         self.layout = Layout(SHARED, (8 * addresses[None]).astype(np.int32), format, _LIBRARY)
 
     def __repr__(self) -> str:
@@ -91,7 +90,7 @@ class SharedTile:
         """Of the operand whose corner is there. K runs across, or if MN-major down."""
         self.layout.locate(row, column)
         width = SWIZZLE_BYTES[self.swizzle]
-        leading, stride = self.shape[0] * width, (4 if self.swizzle == "128B_32B" else 8) * width
+        leading, stride = self.shape[0] * width, 8 * width
         if self.swizzle == "none":
             leading, stride = (stride, leading) if mn_major else (leading, stride)
         elif not mn_major:

@@ -1,0 +1,42 @@
+"""Options that several commands share."""
+
+import re
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tcsim.files.atomic import require_writable, write_whole
+from tcsim.isa import pasted
+from tcsim.isa.errors import InvalidOperand, either
+
+if TYPE_CHECKING:
+    from tcsim.fragments import Picture
+
+Svg = Annotated[Path | None, typer.Option(help="Save a picture.")]
+Html = Annotated[
+    Path | None, typer.Option(help="Save a page that explains each element on pointing.")
+]
+
+
+def numbers(text: str, option: str, counts: tuple[int, ...]) -> list[int]:
+    values = [pasted.literal(word) for word in re.split(r"[,\s]+", text.strip(" \r\n,()[]{}"))]
+    if None in values or len(values) not in counts:
+        raise InvalidOperand(f"{option} {text[:40]!r}: it takes {either(counts)} integer(s).")
+    return [value for value in values if value is not None]
+
+
+def show(picture: "Picture", svg: Path | None, html: Path | None) -> list[str]:
+    """Save it, or else give it as text."""
+    from rich.console import Console
+
+    files = {
+        path: draw for path, draw in ((svg, picture.svg), (html, picture.html)) if path is not None
+    }
+    for path in files:
+        require_writable(path)
+    for path, draw in files.items():
+        write_whole(path, draw().encode())
+    colour = sys.stdout.isatty() and not Console().no_color
+    return [f"Saved {path}." for path in files] or [picture.text(colour)]

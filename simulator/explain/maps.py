@@ -1,0 +1,128 @@
+"""Whether a kernel's own map of registers, or of block scales, is the hardware's."""
+
+from typing import Any
+
+import numpy as np
+
+from tcsim.explain.rearranged import rearrangement
+from tcsim.explain.report import LayoutReport
+from tcsim.explain.written import integer_table, tabulated
+from tcsim.fragments.lookup import layout
+from tcsim.fragments.scales import blocked_offsets
+from tcsim.fragments.spaces import Registers
+from tcsim.isa.errors import InvalidOperand
+from tcsim.isa.instructions import Instruction
+from tcsim.isa.pasted import integer
+from tcsim.isa.targets import Target
+
+_MAX_SIDE = 4096
+
+
+def check_fragment(
+    mapping: Any,
+    *,
+    instruction: str | Instruction,
+    operand: str,
+    target: str | Target,
+    origins: Any = None,
+) -> LayoutReport:
+    """mapping(thread, index) is the (row, column) that a load or an epilogue takes it for.
+
+    It may be a table [thread, index, 2]. `index` counts a thread's elements, not its registers.
+    origins: for several instructions, [group of threads][instruction], the (row, column) of each
+    one's corner. Threads and indices then count on through the groups and the instructions.
+    """
+    one = layout(instruction, operand, target=target)
+    if not isinstance(one.space, Registers):
+        raise InvalidOperand(
+            f"{operand} is not in registers. For tcgen05, check against a picture of its ld."
+        )
+    corners = integer_table([[(0, 0)]] if origins is None else origins, "origins", 3)
+    if (
+        corners.shape[2] != 2
+        or corners.min() < 0
+        or corners.max() > _MAX_SIDE
+        or corners.size > 512
+    ):
+        raise InvalidOperand(
+            f"origins must be [group][instruction] of (row, column), from 0 to {_MAX_SIDE}."
+        )
+    order = np.argsort(one.bit_numbers, axis=None) % one.bit_numbers[0].size
+    places = np.stack(np.divmod(order, one.shape[1]), axis=-1).reshape(one.space.extents[0], -1, 2)
+    true = (corners[:, None, :, None] + places[None, :, None]).reshape(
+        len(corners) * len(places), -1, 2
+    )
+    claimed = integer_table(
+        tabulated(mapping, true.shape) if callable(mapping) else mapping, "mapping", 3
+    )
+    if claimed.shape != true.shape:
+        raise InvalidOperand(
+            f"mapping is {claimed.shape}, and must be {true.shape}: [thread, index, (row, column)]."
+        )
+
+    report, wrong = LayoutReport(), (claimed != true).any(axis=2)
+    if not wrong.any():
+        report.notes.append(f"The map is the hardware's, in all {wrong.size:,} elements.")
+        return report
+    name, (row, column) = operand.upper(), min(map(tuple, true[wrong].tolist()))
+    thread, index = np.argwhere(wrong & (true == (row, column)).all(axis=2))[0].tolist()
+    takers = np.argwhere((claimed == (row, column)).all(axis=2)).tolist()
+    source = "takes it from thread {}, element {}".format(*takers[0]) if takers else "leaves it out"
+    which = f" (instruction {index // places.shape[1]})" * (corners.shape[1] > 1)
+    report.add(
+        "wrong-fragment-map",
+        f"{wrong.sum():,} of {wrong.size:,} elements are misplaced. {_pattern(true, claimed)}"
+        f"{name}[{row}, {column}] lives in thread {thread}, element {index}{which}, "
+        f"and the map {source}.",
+    )
+    return report
+
+
+def _pattern(true: Any, claimed: Any) -> str:
+    """What storing by the map would do to the matrix."""
+    shape = true.max(axis=(0, 1)) + 1
+    if np.array_equal(claimed, true[..., ::-1]):
+        return "Row and column are exchanged. "
+    if claimed.min() < 0 or (claimed >= shape).any():
+        return "Some lie outside the matrix. "
+    values = np.random.default_rng(0).random(shape)
+    stored = values.copy()
+    stored[claimed[..., 0], claimed[..., 1]] = values[true[..., 0], true[..., 1]]
+    found = rearrangement(stored, values, 0)
+    return f"{found[1]} " if found else ""
+
+
+def check_scales(written: Any, rows: int, blocks: int) -> LayoutReport:
+    """Whether scales are in the order that CUTLASS reads, as `scaling.to_blocked` makes it.
+
+    written: the byte offset of each scale, as a table [row, block] or a function.
+    """
+    shape = integer(rows, "rows"), integer(blocks, "blocks")
+    if min(shape) < 1 or shape[0] * shape[1] > _MAX_SIDE**2 // 4:
+        raise InvalidOperand(
+            f"rows x blocks = {shape}: it must be from 1 to {_MAX_SIDE**2 // 4:,} scales."
+        )
+    given = integer_table(tabulated(written, shape) if callable(written) else written, "written", 2)
+    if given.shape != shape:
+        raise InvalidOperand(f"written is {given.shape}, and must be {shape}.")
+    report, right = LayoutReport(), blocked_offsets(*shape)
+    wrong = np.argwhere(given != right).tolist()
+    if not wrong:
+        report.notes.append(f"All {given.size:,} scales are where they will be read.")
+    owners = {int(offset): at for at, offset in np.ndenumerate(given)}
+    for row, block in wrong[:1]:
+        used = owners.get(int(right[row, block]))
+        report.add(
+            "wrong-scale-order",
+            f"{len(wrong):,} of {given.size:,} scales are misplaced. "
+            f"Row {row}, block {block} belongs at "
+            f"byte {right[row, block]} and is at {given[row, block]}, so that block uses "
+            + (
+                "the scale of row {}, block {}.".format(*used)
+                if used
+                else "a byte that is no scale."
+            )
+            + " Random data hides this, since its scales are mostly equal; "
+            "test with tcsim.testing.revealing_scales.",
+        )
+    return report

@@ -1,0 +1,161 @@
+"""One element's sum, term by term, with what each step dropped."""
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tcsim.isa.errors import InvalidOperand
+from tcsim.isa.formats import F32, Format
+from tcsim.isa.pasted import integer
+from tcsim.numerics import reference
+from tcsim.numerics.arrays import UNSIGNED, Array, bits_of
+from tcsim.numerics.preparation import prepare
+from tcsim.numerics.reference import Number
+
+MAX_K = 1 << 17
+
+
+class Term(NamedTuple):
+    name: str  # such as "c", "k=17", or "sum" for the step before
+    value: Fraction | float  # a float only for Inf and NaN
+    dropped: Fraction  # when it was aligned to the largest term
+
+
+class Step(NamedTuple):
+    unit: Fraction | None  # to a multiple of which the terms are cut
+    terms: tuple[Term, ...]
+    result: Fraction | float
+    rounded_off: Fraction  # from the sum of what was kept
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation:
+    title: str
+    steps: tuple[Step, ...]
+    bits: int
+    exact: Fraction | None  # the sum with nothing dropped, if it is finite
+
+    def __str__(self) -> str:
+        lines = [self.title]
+        for number, step in enumerate(self.steps):
+            cut = (
+                f"terms are cut to multiples of 2^{round(math.log2(step.unit))}"
+                if step.unit
+                else "added exactly"
+            )
+            lines.append(f"step {number}: {cut}")
+            for name, value, dropped in step.terms:
+                lines.append(
+                    f"  {name:<10} {shown(value):<44}" + f" loses {shown(dropped)}" * bool(dropped)
+                )
+            lost = f" after rounding off {shown(step.rounded_off)}" * bool(step.rounded_off)
+            lines.append(f"  {'=':<10} {shown(step.result):<44}{lost}")
+        exact = f"; the exact sum is {shown(self.exact)}" if self.exact is not None else ""
+        return "\n".join(line.rstrip() for line in (*lines, f"result {self.bits:#x}{exact}"))
+
+    __repr__ = __str__
+
+
+def shown(value: Fraction | float) -> str:
+    """In decimal, and exactly: as a hexadecimal integer times a power of two."""
+    if not isinstance(value, Fraction) or not value:
+        return str(value)
+    zeros = (value.numerator & -value.numerator).bit_length() - 1
+    exponent = zeros + 1 - value.denominator.bit_length()
+    decimal = f"{float(value):.9g}" if abs(value) < 2**1023 else "huge"
+    return f"{decimal} ({value.numerator >> zeros:#x}p{exponent})"
+
+
+def element(a: Any, b: Any, c: Any = None, *, at: tuple[int, ...], **options: Any) -> Explanation:
+    """How D[at] comes about. The other arguments are `matmul`'s."""
+    job = prepare(a, b, c, **options)
+    form, recipe, shape = job.form, job.model.recipe, job.shape
+    index = tuple(integer(value, "at") for value in np.ravel(at))
+    if len(index) != len(shape) or not all(
+        0 <= x < size for x, size in zip(index, shape, strict=True)
+    ):
+        raise InvalidOperand(f"at = {index}: the result is {shape}.")
+    if not 0 < job.a.shape[-1] <= MAX_K:
+        raise InvalidOperand(
+            f"K = {job.a.shape[-1]}: a sum can be shown for 1 to {MAX_K:,} products."
+        )
+    *item, row, column = index
+
+    def of(array: Array | None, *where: Any) -> list[int]:
+        if array is None:
+            return []
+        matrix = np.broadcast_to(array, (*shape[:-2], *array.shape[-2:]))[tuple(item)]
+        return [int(x) for x in np.atleast_1d(bits_of(matrix)[where])]
+
+    left, right = of(job.a, row), of(job.b, ..., column)
+    ks = of(job.positions, row) or list(range(len(left)))
+    scales = of(job.scale_a, row), of(job.scale_b, ..., column)
+    [total], steps = of(job.c, row, column) or [0], list[Step]()
+    for first in range(0, len(left), job.chunk or len(left)):
+        chain, end = 0 if job.chunk else total, min(len(left), first + (job.chunk or len(left)))
+        for start in range(first, end, recipe.k):
+            used = range(start, min(start + recipe.k, end))
+            padding, log = [0] * (recipe.k - len(used)), list[reference.Addition]()
+            blocks = slice(start // recipe.k * recipe.scales_per_row, None)
+            scale_a, scale_b = ((x[blocks] + [0] * 4)[: recipe.scales_per_row] for x in scales)
+            factors = [left[k] for k in used] + padding, [right[ks[k]] for k in used] + padding
+            chain = reference.dot(recipe, *factors, chain, scale_a, scale_b, log)
+            addend = "c" if start == 0 and not job.chunk else "sum"
+            steps += [_step(addition, [ks[k] for k in used], addend) for addition in log]
+        total = _promote(total, chain, first == 0, form.d, steps) if job.chunk else chain
+    if job.chunk and form.d is not F32:
+        total = reference.encode(
+            reference.rounded(reference.decode(total, F32), form.d, "nearest_even"), form.d
+        )
+
+    given = zip((left, right, of(job.c, row, column)), (form.a, form.b, form.c), strict=True)
+    raw = [np.array([bits], UNSIGNED[format.itemsize]).view(np.uint8) for bits, format in given]
+    job.model.warn_if_unverified(
+        raw, np.array([[total]], UNSIGNED[form.d.itemsize]).view(job.dtype)
+    )
+    inputs = [
+        term.value for step in steps for term in step.terms if term.name not in ("sum", "chain")
+    ]
+    exact = sum(inputs, Fraction(0))
+    title = f"D{list(index)} through {form}: {recipe.arithmetic}"
+    return Explanation(title, tuple(steps), total, exact if isinstance(exact, Fraction) else None)
+
+
+def _value(number: Number) -> Fraction | float:
+    return number.value if math.isfinite(number.kind) else number.kind
+
+
+def _step(addition: reference.Addition, ks: list[int], addend: str) -> Step:
+    terms, unit = [], addition.unit
+    for label, number in addition.terms:
+        if isinstance(label, range):
+            named = [ks[index] for index in label if index < len(ks)]
+            if not named:
+                continue  # padding
+            name = f"k={named[0]}" + f"..{named[-1]}" * (len(named) > 1)
+        else:
+            name = addend if label == "c" else label
+        dropped = number.value - unit * math.trunc(number.value / unit) if unit else Fraction(0)
+        if _value(number) or name == "c":
+            terms.append(Term(name, _value(number), dropped))
+    kept, result = (
+        sum((term.value - term.dropped for term in terms), Fraction(0)),
+        _value(addition.result),
+    )
+    lost = kept - result
+    return Step(unit, tuple(terms), result, lost if isinstance(lost, Fraction) else Fraction(0))
+
+
+def _promote(total: int, chain: int, is_c: bool, format: Format, steps: list[Step]) -> int:
+    """The f32 bits of the total with one more chain."""
+    before, added = (
+        reference.decode(total, format if is_c else F32),
+        reference.decode(chain, format),
+    )
+    after = reference.ieee_add(before, added, F32)
+    addition = reference.Addition([("c", before), ("chain", added)], None, after)
+    steps.append(_step(addition, [], "c" if is_c else "sum"))
+    return reference.encode(after, F32)

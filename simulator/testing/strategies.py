@@ -1,0 +1,126 @@
+"""Hypothesis strategies. They shrink toward zeros, ones and the plainest instruction."""
+
+from typing import Any
+
+import numpy as np
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as st_numpy
+
+from tcsim.isa.errors import InvalidOperand
+from tcsim.isa.formats import F32, FORMATS, Format
+from tcsim.isa.instructions import Instruction, Mma
+from tcsim.isa.parser import parse
+from tcsim.isa.patterns import matching
+from tcsim.isa.smem_descriptor import SmemDescriptor
+from tcsim.isa.tables import forms
+from tcsim.isa.targets import Target, find_target
+from tcsim.numerics import arrays
+from tcsim.numerics.arrays import DTYPES, UNSIGNED, Array
+from tcsim.numerics.positions import from_nibbles
+
+
+def instructions(target: str | Target, pattern: str = "") -> st.SearchStrategy[Mma]:
+    """The products whose mnemonic gives shape and types. `pattern` is as for `tcsim list`."""
+    found = [form for form in matching(forms(target), pattern) if isinstance(form, Mma)]
+    if not found:
+        raise InvalidOperand(
+            f"No product of {target} with a shape in its mnemonic holds {pattern!r}."
+        )
+    return st.sampled_from(found)
+
+
+def descriptors(
+    target: str | Target = "sm_90a", *, limit: int = 1 << 15
+) -> st.SearchStrategy[SmemDescriptor]:
+    """Any legal one. Its start is below `limit` bytes, and each stride below a 16th of that."""
+
+    def offsets(bound: int) -> st.SearchStrategy[int]:
+        return st.integers(0, max(min(bound, 1 << 18) // 16 - 1, 0)).map(lambda units: 16 * units)
+
+    chip = find_target(target)
+    return st.builds(
+        SmemDescriptor, start_address=offsets(limit), leading_byte_offset=offsets(limit // 16),
+        stride_byte_offset=offsets(limit // 16),
+        swizzle=st.sampled_from(["none", "32B", "64B", "128B"]),
+        base_offset=st.integers(0, 7 * (chip.sm == 90)), leading_is_address=st.just(False),
+        target=st.just(SmemDescriptor(target=chip.name).target),
+    )  # fmt: skip
+
+
+def elements(dtype: Any, *, finite: bool = False) -> st.SearchStrategy[int]:
+    """Bit patterns, weighted toward near exponents, ties, subnormals and the ends of the range."""
+    format = _format(dtype)
+    if not format.is_float:
+        top = (1 << format.bits) - 1
+        return st.integers(0, top) | st.sampled_from([top // 2, min(top // 2 + 1, top), top])
+    places, low = format.fraction_bits, format.ignored_bits
+    top, ones = format.largest >> places + low, (1 << places) - 1
+    specials = {"ieee": [format.infinity, format.nan], "nan": [format.nan], "none": []}
+    ends = [format.largest, *specials[format.specials] * (not finite)]
+
+    def build(kind: str, exponent: int, fraction: int, negative: bool) -> int:
+        offset = exponent // 2 if exponent % 2 == 0 else -(exponent + 1) // 2
+        near = format.bias + offset - 4 * int(offset / 4)
+        field, digits = {
+            "round": (near, (0, (ones + 1) // 2, min(ones, 1), ones)[fraction % 4]),
+            "near": (near, fraction),
+            "wide": (format.bias + offset, fraction),
+            "tiny": (exponent % 2, fraction),
+        }.get(kind, (0, 0))
+        size = min((min(max(field, 0), top) << places | digits) << low, format.largest)
+        size = ends[exponent % len(ends)] if kind == "end" else size
+        return size >> low << low | format.sign_mask * negative
+
+    # Every kind takes the same draws. Hypothesis would shrink toward a kind that takes fewer.
+    kinds = st.sampled_from(["zero", "round", "near", "wide", "tiny", "end"])
+    return st.builds(build, kinds, st.integers(0, top), st.integers(0, ones), st.booleans())
+
+
+def matrices(dtype: Any, shape: Any, *, finite: bool = False) -> st.SearchStrategy[Array]:
+    """Arrays of `elements`. "tf32" is float32 with low bits clear. `shape` may be a strategy."""
+    format = _format(dtype)
+    raw = st_numpy.arrays(
+        UNSIGNED[format.itemsize], shape, elements=elements(format, finite=finite)
+    )
+    return raw.map(lambda bits: bits.view(DTYPES[format]))
+
+
+@st.composite
+def operands(
+    draw: st.DrawFn, instruction: str | Instruction, *, finite: bool = False
+) -> dict[str, Array]:
+    """One instruction's matrices, as `matmul`'s arguments. In some, the halves of K cancel."""
+    form = parse(instruction)
+    if not isinstance(form, Mma):
+        raise InvalidOperand(f"{form} has no shape in its mnemonic. Use matrices.")
+    shapes = {"a": (form.m, form.stored_k), "b": (form.k, form.n), "c": (form.m, form.n)}
+    drawn = {
+        name: draw(matrices(form.format_of(name.upper()), x, finite=finite))
+        for name, x in shapes.items()
+    }
+    if form.a.is_float and draw(st.booleans()):
+        a, b, half = arrays.bits_of(drawn["a"]), drawn["b"], form.stored_k // 2
+        a[:, half:-1], b[form.k // 2 :] = (
+            a[:, : half - 1] ^ a.dtype.type(form.a.sign_mask),
+            b[: form.k // 2],
+        )
+    if form.sparse:
+        nibbles = st_numpy.arrays(
+            np.uint8, (form.m, form.k // form.group_size), elements=st.sampled_from(form.nibbles)
+        )
+        drawn["metadata"] = from_nibbles(draw(nibbles), form)
+    if form.scale:
+        drawn["block_scale_a"] = draw(
+            matrices(form.scale, (form.m, form.scales_per_row), finite=finite)
+        )
+        drawn["block_scale_b"] = draw(
+            matrices(form.scale, (form.scales_per_row, form.n), finite=finite)
+        )
+    return drawn
+
+
+def _format(dtype: Any) -> Format:
+    if isinstance(dtype, Format) or (isinstance(dtype, str) and dtype in FORMATS):
+        return FORMATS[str(dtype)]
+    known = arrays.SCALE | arrays.MULTIPLICAND | arrays.ACCUMULATOR | {np.float32: F32}
+    return arrays.format_of(arrays.as_dtype(dtype, "dtype"), "dtype", known)
