@@ -34,7 +34,9 @@ def test_scripts(page, tmp_path):
     script = "\n".join(blocks(page, "python"))
     assert "assert" in script
     (tmp_path / "example.py").write_text(script)
-    runpy.run_path(str(tmp_path / "example.py"))
+    for name, test in runpy.run_path(str(tmp_path / "example.py")).items():
+        if name.startswith("test_"):
+            test()
 
 
 @pages_with("console")
@@ -54,6 +56,11 @@ def test_examples(script, capsys):
 
 def test_the_support_table_is_current(cli):
     assert cli("list", "--markdown")[1] in (ROOT / "docs/support.md").read_text("utf-8")
+
+
+def test_the_readmes_picture_is_current(cli, tmp_path):
+    cli("layout", "SM80_16x8x16_F32F16F16F32_TN", "A", "--svg", "a.svg")
+    assert (tmp_path / "a.svg").read_text() == (ROOT / "docs/fragment.svg").read_text()
 
 
 def test_links_lead_somewhere():
