@@ -1,0 +1,57 @@
+"""The updates of atomics and reductions (PTX ISA, "atom"), from the old value and the operands."""
+
+from tcsim.isa.errors import IllegalInstruction, NotModelled, either
+from tcsim.isa.formats import F32, F64
+from tcsim.numerics.kernels.vectors import Value
+from tcsim.ptx.scalar import floats
+from tcsim.ptx.scalar.integers import integer_extreme
+from tcsim.ptx.scalar.lanes import below
+from tcsim.ptx.scalar.logic import BOOLEAN
+from tcsim.ptx.scalar.syntax import Form
+from tcsim.ptx.scalar.types import BFLOATS, BITS, HALVES, INTEGERS, TYPES
+
+_NUMBERS = f"{INTEGERS} f32 f64 {HALVES} {BFLOATS}".split()
+_ANY_BITS = f"{BITS} {INTEGERS}".split()
+_TYPES_OF = {
+    **dict.fromkeys(("add", "min", "max"), _NUMBERS),
+    **dict.fromkeys(("inc", "dec"), ("u32",)),
+    **dict.fromkeys((*BOOLEAN, "exch", "cas"), _ANY_BITS),
+}
+
+
+def update_form(operation: str, type_name: str, in_global: bool) -> Form:
+    if operation not in _TYPES_OF:
+        raise IllegalInstruction(f".{operation} is not an update. Use {either(_TYPES_OF)}.")
+    if type_name == "b128" and operation in ("exch", "cas"):
+        raise NotModelled(f".{operation}.b128 is not modelled: a register holds at most 64 bits.")
+    if type_name not in _TYPES_OF[operation]:
+        legal = either(_TYPES_OF[operation])
+        raise IllegalInstruction(f".{operation} has no form for .{type_name}. Use {legal}.")
+    type = TYPES[type_name]
+    modifiers: tuple[str, ...] = ("update",)
+    if in_global and operation == "add" and type.floating is F32:
+        modifiers += ("ftz",)
+    sources = (type,) * (3 if operation == "cas" else 2)
+    return Form(operation, modifiers, (type,), (type,), sources, _update, "")
+
+
+def _update(form: Form, old: Value, b: Value, c: Value | None = None) -> Value:
+    if c is not None:
+        return old.equals(b).select(c, old)
+    if form.type.floating:
+        if form.name != "add":
+            return floats.extreme(form, old, b)
+        add = {F32: floats.single, F64: floats.double}.get(form.type.format, floats.half)
+        return add(form, old, b)
+    match form.name:
+        case "add":
+            return old + b
+        case "min" | "max":
+            return integer_extreme(form.name, form.type, old, b)
+        case "inc":
+            return below(old, b).select(old + 1, 0)
+        case "dec":
+            return below(old - 1, b).select(old - 1, b)
+        case "exch":
+            return b
+    return BOOLEAN[form.name](old, b)

@@ -1,0 +1,84 @@
+"""The integer instructions that count, find, extract and insert bits."""
+
+from tcsim.numerics.kernels.vectors import Value
+from tcsim.ptx.scalar.lanes import (
+    at_most,
+    below,
+    leading_zeros,
+    shift_left,
+    shift_right,
+    shift_right_signed,
+    width,
+)
+from tcsim.ptx.scalar.logic import bounded
+from tcsim.ptx.scalar.syntax import Form, syntax
+
+_NOT_FOUND = -1
+
+
+@syntax("popc|clz", "b32 b64", "u32 = T")
+def count(form: Form, a: Value) -> Value:
+    return a.intrinsic("ctpop") if form.name == "popc" else leading_zeros(a)
+
+
+@syntax("brev", "b32 b64", "T = T")
+def reverse(form: Form, a: Value) -> Value:
+    return a.intrinsic("bitreverse")
+
+
+@syntax("bfind {shiftamt}", "u32 s32 u64 s64", "u32 = T")
+def find_highest(form: Form, a: Value) -> Value:
+    top = width(a) - 1
+    if form.type.signed:
+        a ^= a.shift_signed(top)
+    zeros = leading_zeros(a)
+    return a.equals(0).select(_NOT_FOUND, zeros if "shiftamt" in form else top - zeros)
+
+
+@syntax("fns", "b32", "T = T u32 s32")
+def find_nth(form: Form, mask: Value, base: Value, offset: Value) -> Value:
+    """A search downward is a search upward in the mirrored mask. It halves the range five times."""
+    down = offset < 0
+    start = down.select(31 - base, base)
+    ahead = down.select(mask.intrinsic("bitreverse"), mask)
+    ahead &= shift_left(offset.equals(0).select(1, mask.like(-1)), start)
+    wanted = down.select(0 - offset, offset.max(1))
+    position = mask.like(0)
+    for step in (16, 8, 4, 2, 1):
+        before = (ahead & _ones(mask, position + step)).intrinsic("ctpop")
+        position = below(before, wanted).select(position + step, position)
+    missing = below(ahead.intrinsic("ctpop"), wanted)
+    return missing.select(_NOT_FOUND, down.select(31 - position, position))
+
+
+def _ones(like: Value, length: Value) -> Value:
+    return ~shift_left(like.like(-1), length)
+
+
+def _extend(form: Form, a: Value, length: Value) -> Value:
+    spare = width(a) - at_most(length, width(a))
+    top = shift_left(a, spare)
+    return shift_right_signed(top, spare) if form.type.signed else shift_right(top, spare)
+
+
+@syntax("bfe", "u32 s32 u64 s64", "T = T u32 u32")
+def extract(form: Form, a: Value, start: Value, length: Value) -> Value:
+    down = shift_right_signed if form.type.signed else shift_right
+    return _extend(form, down(a, start & 0xFF), length & 0xFF)
+
+
+@syntax("bfi", "b32 b64", "T = T T u32 u32")
+def insert(form: Form, a: Value, b: Value, start: Value, length: Value) -> Value:
+    start, length = start & 0xFF, length & 0xFF
+    field = shift_left(_ones(a, length), start)
+    return b & ~field | shift_left(a, start) & field
+
+
+@syntax("szext clamp|wrap", "u32 s32", "T = T u32")
+def extend(form: Form, a: Value, length: Value) -> Value:
+    return _extend(form, a, bounded(form, length))
+
+
+@syntax("bmsk clamp|wrap", "b32", "T = u32 u32")
+def make_mask(form: Form, start: Value, length: Value) -> Value:
+    return shift_left(_ones(start, bounded(form, length)), bounded(form, start))

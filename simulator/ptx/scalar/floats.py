@@ -1,0 +1,145 @@
+"""PTX ISA, "Floating-Point Instructions", with the half and mixed precision ones."""
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import reduce
+
+from tcsim.isa.formats import F32, F64, Format
+from tcsim.numerics.kernels.vectors import DOUBLE, Value
+from tcsim.ptx.scalar.lanes import binary, width
+from tcsim.ptx.scalar.rounding import (
+    ROUNDINGS,
+    canonical,
+    flush,
+    is_nan,
+    magnitude,
+    narrow,
+    quiet_bit,
+    rectify,
+    rounded,
+    saturate,
+    sum_to_odd,
+    widen,
+)
+from tcsim.ptx.scalar.syntax import Form, syntax
+from tcsim.ptx.scalar.types import BFLOATS, HALVES
+
+INVALID_F64 = 0xFFF8_0000_0000_0000  # the NaN that an f64 operation makes from numbers
+_OUT_OF_BOUNDS = 0x7FF7  # the NaN that a tensor copy fills with
+_MIXED = "f32.f16 f32.bf16"
+
+_OPERATIONS: dict[str, Callable[..., Value]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "fma": lambda a, b, c: a.intrinsic("fma", b, c),
+    "mad": lambda a, b, c: a.intrinsic("fma", b, c),
+    "div": lambda a, b: binary("fdiv", a, b),
+    "rcp": lambda a: binary("fdiv", a.like(1.0), a),
+    "sqrt": lambda a: a.intrinsic("sqrt"),
+}
+
+
+def flushed(form: Form, format: Format, *sources: Value) -> list[Value]:
+    return [flush(bits, format) if "ftz" in form else bits for bits in sources]
+
+
+def clamped(form: Form, format: Format, bits: Value) -> Value:
+    if "sat" in form:
+        return saturate(bits, format)
+    return rectify(bits, format) if "relu" in form else bits
+
+
+def with_payload(result: Value, sources: Sequence[Value]) -> Value:
+    """An f64 result with the GPU's NaN: the first one among the sources, made quiet."""
+    result = is_nan(result, F64).select(INVALID_F64, result)
+    for bits in reversed(sources):
+        result = is_nan(bits, F64).select(bits | quiet_bit(F64), result)
+    return result
+
+
+@syntax(f"add|sub|mul {{{ROUNDINGS}}} {{ftz}} {{sat}}", "f32", "T = T T")
+@syntax(f"add|sub|mul {{{ROUNDINGS}}} {{ftz}}", "f32x2", "T = T T")
+@syntax(f"add|sub {{{ROUNDINGS}}} {{sat}}", _MIXED, "T = S T")
+@syntax(f"fma|mad {ROUNDINGS} {{ftz}} {{sat}}", "f32", "T = T T T")
+@syntax(f"fma {ROUNDINGS} {{ftz}}", "f32x2", "T = T T T")
+@syntax(f"fma {ROUNDINGS} {{sat}}", _MIXED, "T = S S T")
+@syntax(f"div {ROUNDINGS} {{ftz}}", "f32", "T = T T")
+@syntax(f"rcp|sqrt {ROUNDINGS} {{ftz}}", "f32", "T = T")
+def single(form: Form, *sources: Value) -> Value:
+    typed = zip(flushed(form, F32, *sources), form.sources, strict=True)
+    values = [widen(bits, type.format) for bits, type in typed]
+    bits = rounded(form.choice(ROUNDINGS) or "rn", _OPERATIONS[form.name], *values).bitcast()
+    return clamped(form, F32, canonical(*flushed(form, F32, bits), F32))
+
+
+@syntax(f"add|sub|mul {{{ROUNDINGS}}}", "f64", "T = T T")
+@syntax(f"fma|mad {ROUNDINGS}", "f64", "T = T T T")
+@syntax(f"div {ROUNDINGS}", "f64", "T = T T")
+@syntax(f"rcp|sqrt {ROUNDINGS}", "f64", "T = T")
+def double(form: Form, *sources: Value) -> Value:
+    values = [bits.bitcast() for bits in sources]
+    result = rounded(form.choice(ROUNDINGS) or "rn", _OPERATIONS[form.name], *values)
+    return with_payload(result.bitcast(), sources)
+
+
+@syntax("add|sub|mul {rn} {ftz} {sat}", HALVES, "T = T T")
+@syntax("add|sub|mul {rn}", BFLOATS, "T = T T")
+@syntax("fma rn {ftz} {sat|relu}", HALVES, "T = T T T")
+@syntax("fma rn oob {sat|relu}", HALVES, "T = T T T")
+@syntax("fma rn {oob} {relu}", BFLOATS, "T = T T T")
+def half(form: Form, *sources: Value) -> Value:
+    format = form.type.format
+    values = [widen(bits, format) for bits in flushed(form, format, *sources)]
+    if form.name == "fma":
+        a, b, c = (value.to(DOUBLE) for value in values)
+        result = sum_to_odd(a * b, c)
+    else:  # f32 has over twice the precision, so to round twice is to round once
+        result = _OPERATIONS[form.name](*values)
+    bits = clamped(form, format, *flushed(form, format, narrow(result, format, "rn")))
+    if "oob" in form:
+        for factor in sources[:2]:
+            bits = factor.equals(_OUT_OF_BOUNDS).select(0, bits)
+    return bits
+
+
+@syntax("abs|neg {ftz}", f"f32 {HALVES}", "T = T")
+@syntax("abs|neg", f"f64 {BFLOATS}", "T = T")
+def change_sign(form: Form, a: Value) -> Value:
+    format = form.type.format
+    [a] = flushed(form, format, a)
+    result = magnitude(a, format) if form.name == "abs" else a ^ format.sign_mask
+    return with_payload(result, [a]) if format is F64 else canonical(result, format)
+
+
+@syntax("copysign", "f32 f64", "T = T T")
+def copy_sign(form: Form, a: Value, b: Value) -> Value:
+    return a & form.type.format.sign_mask | magnitude(b, form.type.format)
+
+
+def float_extreme(which: str, format: Format, a: Value, b: Value) -> Value:
+    """-0 is less than +0, and a number wins over a NaN."""
+    a_rank, b_rank = (bits ^ bits.shift_signed(width(bits) - 1) >> 1 for bits in (a, b))
+    better = a_rank < b_rank if which == "min" else a_rank > b_rank
+    result = (is_nan(a, format) | ~(is_nan(b, format) | better)).select(b, a)
+    return with_payload(result, [result]) if format is F64 else canonical(result, format)
+
+
+@syntax("min|max {ftz} {NaN}", f"f32 {HALVES}", "T = T T")
+@syntax("min|max {ftz} {NaN} xorsign abs", f"f32 {HALVES}", "T = T T")
+@syntax("min|max {NaN}", BFLOATS, "T = T T")
+@syntax("min|max {NaN} xorsign abs", BFLOATS, "T = T T")
+@syntax("min|max {ftz} {NaN} {abs}", "f32", "T = T T T")
+@syntax("min|max", "f64", "T = T T")
+def extreme(form: Form, *sources: Value) -> Value:
+    format = form.type.format
+    candidates = flushed(form, format, *sources)
+    if "abs" in form:
+        candidates = [magnitude(bits, format) for bits in candidates]
+    result = reduce(lambda a, b: float_extreme(form.name, format, a, b), candidates)
+    if "xorsign" in form:
+        result = canonical(result | (sources[0] ^ sources[1]) & format.sign_mask, format)
+    if "NaN" in form:
+        for bits in sources:
+            result = is_nan(bits, format).select(format.nan, result)
+    return result

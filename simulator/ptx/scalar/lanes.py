@@ -1,0 +1,72 @@
+"""Vector operations that scalar instructions need beyond the operators of `Value`."""
+
+from typing import Any
+
+from llvmlite import ir
+
+from tcsim.numerics.kernels.vectors import I1, I32, INTEGER_OF_BYTES, LANES, Value, call
+
+
+def integer(bits: int) -> Any:
+    """The narrowest element that holds so many bits."""
+    return INTEGER_OF_BYTES[-(-bits // 8)]
+
+
+def width(value: Value) -> int:
+    return int(value.element.width)
+
+
+def compare(symbol: str, a: Value, b: Value | int, *, signed: bool) -> Value:
+    instruction = a.builder.icmp_signed if signed else a.builder.icmp_unsigned
+    return a.wrap(instruction(symbol, a.ir, a.like(b).ir))
+
+
+def below(a: Value, b: Value | int) -> Value:
+    return compare("<", a, b, signed=False)
+
+
+def at_most(a: Value, limit: Value | int) -> Value:
+    """The unsigned minimum."""
+    return a.intrinsic("umin", limit)
+
+
+def binary(instruction: str, a: Value, b: Value) -> Value:
+    return a.wrap(getattr(a.builder, instruction)(a.ir, b.ir))
+
+
+def leading_zeros(a: Value) -> Value:
+    name = f"llvm.ctlz.v{a.lanes}i{width(a)}"
+    return call(a.builder, name, a.ir.type, [a.ir, I1(0)])
+
+
+def shift_left(a: Value, count: Value) -> Value:
+    """Defined for every count, as are the two below. LLVM's own shifts are not."""
+    return below(count, width(a)).select(a << count.to(a.element, unsigned=True), 0)
+
+
+def shift_right(a: Value, count: Value) -> Value:
+    return below(count, width(a)).select(a >> count.to(a.element, unsigned=True), 0)
+
+
+def shift_right_signed(a: Value, count: Value) -> Value:
+    return a.shift_signed(at_most(count, width(a) - 1).to(a.element, unsigned=True))
+
+
+def low_bits(a: Value, start: int, count: int, *, signed: bool) -> Value:
+    """`count` bits from `start`, extended to the whole element."""
+    top = a << width(a) - start - count
+    return top.shift_signed(width(a) - count) if signed else top >> width(a) - count
+
+
+def _shuffle(a: Value, b: Value, picks: range) -> Value:
+    indices = ir.Constant(ir.VectorType(I32, len(picks)), list(picks))
+    return a.wrap(a.builder.shuffle_vector(a.ir, b.ir, indices))
+
+
+def join(low: Value, high: Value) -> Value:
+    """A packed operand is one vector: the low elements of all lanes, then the high ones."""
+    return _shuffle(low, high, range(2 * LANES))
+
+
+def split(packed: Value) -> tuple[Value, Value]:
+    return _shuffle(packed, packed, range(LANES)), _shuffle(packed, packed, range(LANES, 2 * LANES))
