@@ -44,9 +44,12 @@ def decode(opcode: str, results: int, sources: int) -> Scalar | None:
     return _scalar(find(opcode, results, sources))
 
 
-def combining(operation: str, type: str, *, in_global: bool) -> Scalar:
-    """The new value that an atomic or a reduction makes of the old one and its operands."""
-    return _scalar(update_form(operation, type, in_global))
+def combining(operation: str, type: str, *, in_global: bool, bulk: bool = False) -> Scalar:
+    """The new value that an atomic or a reduction makes of the old one and its operands.
+
+    `bulk` is for cp.reduce.async.bulk, whose f32 addition keeps subnormals even in global memory.
+    """
+    return _scalar(update_form(operation, type, in_global, bulk))
 
 
 def _scalar(form: Form) -> Scalar:

@@ -93,7 +93,7 @@ def approximate(form: Form, *sources: Value) -> Value:
         )
     result = _FUNCTIONS[form.name](*values)
     if format is F32:
-        return canonical(*flushed(form, F32, result.to(FLOAT).bitcast()), F32)
+        return canonical(flushed(form, F32, result.to(FLOAT).bitcast())[0], F32)
     return flushed(form, format, narrow(result, format, "rn"))[0]
 
 

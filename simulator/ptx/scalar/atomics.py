@@ -19,7 +19,7 @@ _TYPES_OF = {
 }
 
 
-def update_form(operation: str, type_name: str, in_global: bool) -> Form:
+def update_form(operation: str, type_name: str, in_global: bool, bulk: bool) -> Form:
     if operation not in _TYPES_OF:
         raise IllegalInstruction(f".{operation} is not an update. Use {either(_TYPES_OF)}.")
     if type_name == "b128" and operation in ("exch", "cas"):
@@ -28,21 +28,29 @@ def update_form(operation: str, type_name: str, in_global: bool) -> Form:
         legal = either(_TYPES_OF[operation])
         raise IllegalInstruction(f".{operation} has no form for .{type_name}. Use {legal}.")
     type = TYPES[type_name]
-    modifiers: tuple[str, ...] = ("update",)
-    if in_global and operation == "add" and type.floating is F32:
-        modifiers += ("ftz",)
+    modifiers = ["update"]
+    if in_global and operation == "add" and type.floating is F64:
+        modifiers.append("global")
+    if in_global and operation == "add" and type.floating is F32 and not bulk:
+        modifiers.append("ftz")
     sources = (type,) * (3 if operation == "cas" else 2)
-    return Form(operation, modifiers, (type,), (type,), sources, _update, "")
+    return Form(operation, tuple(modifiers), (type,), (type,), sources, _update, "")
+
+
+def _add_floats(form: Form, old: Value, b: Value) -> Value:
+    if form.type.format is not F64:
+        return (floats.single if form.type.format is F32 else floats.half)(form, old, b)
+    total = (old.bitcast() + b.bitcast()).bitcast()
+    if "global" in form:
+        return floats.with_payload(total, (b, old), quiet=False)
+    return floats.with_payload(total, (old, b))
 
 
 def _update(form: Form, old: Value, b: Value, c: Value | None = None) -> Value:
     if c is not None:
         return old.equals(b).select(c, old)
     if form.type.floating:
-        if form.name != "add":
-            return floats.extreme(form, old, b)
-        add = {F32: floats.single, F64: floats.double}.get(form.type.format, floats.half)
-        return add(form, old, b)
+        return _add_floats(form, old, b) if form.name == "add" else floats.extreme(form, old, b)
     match form.name:
         case "add":
             return old + b

@@ -2,11 +2,11 @@
 
 import operator
 
-from tcsim.isa.formats import BF16, F32, F64, UE8M0, Format
-from tcsim.numerics.kernels.vectors import DOUBLE, FLOAT, I32, Value, call
+from tcsim.isa.formats import BF16, F16, F32, F64, TF32, UE8M0, Format
+from tcsim.numerics.kernels.vectors import DOUBLE, FLOAT, I32, I64, Value, call
 from tcsim.ptx.scalar.floats import clamped, flushed, with_payload
 from tcsim.ptx.scalar.integers import integer_extreme
-from tcsim.ptx.scalar.lanes import integer, join
+from tcsim.ptx.scalar.lanes import integer, join, width
 from tcsim.ptx.scalar.rounding import (
     ROUNDINGS,
     canonical,
@@ -14,6 +14,8 @@ from tcsim.ptx.scalar.rounding import (
     least_normal,
     magnitude,
     narrow,
+    narrow_flushing,
+    quiet_bit,
     rounded,
     sum_to_odd,
     widen,
@@ -24,6 +26,7 @@ from tcsim.ptx.scalar.types import INTEGERS, TYPES, Type, pairs
 _TO_WHOLE = {"rni": "rint", "rzi": "trunc", "rmi": "floor", "rpi": "ceil"}
 _WHOLE = "|".join(_TO_WHOLE)
 _INTEGERS = f"u8 s8 {INTEGERS}"
+_F64_EXTRA_BITS = F64.fraction_bits - F32.fraction_bits
 _SMALL = "e4m3x2 e5m2x2 e2m3x2 e3m2x2 e2m1x2"
 _CAN_OVERFLOW = " ".join(
     f"{to}.{source}"
@@ -88,12 +91,10 @@ def _decode(form: Form, a: Value) -> Value:
     return widen(flushed(form, F32, a)[0] if format is F32 else a, format)
 
 
-def _encode(value: Value, format: Format, rounding: str, *, finite: bool = False) -> Value:
-    if format is F64:
-        return value.to(DOUBLE).bitcast()
-    if format is F32 and value.element == FLOAT:
+def _encode(value: Value, format: Format, rounding: str) -> Value:
+    if format.bits == width(value.bitcast()):
         return value.bitcast()
-    return narrow(value, format, rounding, finite=finite).to(I32)
+    return narrow(value, format, rounding).to(I32)
 
 
 @syntax(f"cvt {_WHOLE} {{ftz}} {{sat}}", pairs(_INTEGERS, "f32"), "T = S")
@@ -113,9 +114,10 @@ def float_to_integer(form: Form, a: Value) -> Value:
 @syntax(f"cvt {{{_WHOLE}}} {{sat}}", "f16.f16 f64.f64", "T = S")
 @syntax(f"cvt {{{_WHOLE}}}", "bf16.bf16", "T = S")
 def float_to_same(form: Form, a: Value) -> Value:
-    if not form.modifiers:
+    format = form.type.format
+    if not form.modifiers and format in (F32, F64):
         return a
-    format, value = form.type.format, _decode(form, a)
+    value = _decode(form, a)
     if rounding := form.choice(_WHOLE):
         value = value.intrinsic(_TO_WHOLE[rounding])
     bits = _encode(value, format, "rn")
@@ -126,24 +128,56 @@ def float_to_same(form: Form, a: Value) -> Value:
 @syntax("cvt {ftz} {sat}", "f32.f16 f64.f32", "T = S")
 @syntax("cvt {sat}", "f64.f16", "T = S")
 @syntax(f"cvt {{{ROUNDINGS}}} {{ftz}}", "f32.bf16", "T = S")
-@syntax(f"cvt {{{ROUNDINGS}}}", "f64.bf16 f16.bf16 bf16.f16", "T = S")
-@syntax(f"cvt {ROUNDINGS} {{ftz}} {{sat}}", "f16.f32 f32.f64", "T = S")
+@syntax(f"cvt {{{ROUNDINGS}}}", "f64.bf16", "T = S")
+def float_to_wider(form: Form, a: Value) -> Value:
+    """A NaN keeps its payload, except from f16 to f32 and under .ftz."""
+    format, source = (type.format for type in form.types)
+    bits = widen(a, source).bitcast()
+    if "ftz" in form or (format, source) == (F32, F16):
+        bits = canonical(flushed(form, F32, bits)[0], F32)
+    if format is F64:
+        nan = bits.to(I64) << _F64_EXTRA_BITS | F64.infinity | quiet_bit(F64)
+        bits = is_nan(bits, F32).select(nan, bits.bitcast().to(DOUBLE).bitcast())
+    return clamped(form, format, bits)
+
+
+@syntax(f"cvt {ROUNDINGS} {{ftz}} {{sat}}", "f32.f64", "T = S")
 @syntax(f"cvt {ROUNDINGS} {{sat}}", "f16.f64", "T = S")
-@syntax(f"cvt {ROUNDINGS} {{ftz}}", "bf16.f32", "T = S")
 @syntax(f"cvt {ROUNDINGS}", "bf16.f64", "T = S")
-@syntax("cvt rn|rz {relu} {satfinite}", "f16.f32 bf16.f32 tf32.f32", "T = S")
+def double_to_narrower(form: Form, a: Value) -> Value:
+    """A NaN keeps its sign and the top of its payload."""
+    format = form.type.format
+    encode = narrow_flushing if "ftz" in form else narrow
+    number = encode(a.bitcast(), format, form.choice(ROUNDINGS))
+    payload = a >> F64.fraction_bits - format.fraction_bits & format.nan
+    nan = a >> 63 << format.bits - 1 | payload | quiet_bit(format)
+    return clamped(form, format, is_nan(a, F64).select(nan, number))
+
+
 @syntax("cvt rna {satfinite}", "tf32.f32", "T = S")
+def to_tf32_ties_away(form: Form, a: Value) -> Value:
+    """ptxas does this on integers: a NaN only loses its low bits, and so may become Inf."""
+    unit = 1 << TF32.ignored_bits
+    bits = (magnitude(a, F32) < F32.infinity).select(a + unit // 2, a) & -unit
+    if "satfinite" in form:
+        return (magnitude(bits, F32) < F32.infinity).select(bits, bits - unit)
+    return bits
+
+
+@syntax(f"cvt {{{ROUNDINGS}}}", "f16.bf16 bf16.f16", "T = S")
+@syntax(f"cvt {ROUNDINGS} {{ftz}} {{sat}}", "f16.f32", "T = S")
+@syntax(f"cvt {ROUNDINGS} {{ftz}}", "bf16.f32", "T = S")
+@syntax("cvt rn|rz {relu} {satfinite}", "f16.f32 bf16.f32 tf32.f32", "T = S")
 @syntax("cvt rn|rz {relu} {satfinite}", "f16x2.f32 bf16x2.f32", "T = S S")
 @syntax("cvt rn {relu} satfinite", pairs(_SMALL, "f32"), "T = S S")
 @syntax("cvt rn {relu} satfinite", pairs(_SMALL, "f16x2 bf16x2"), "T = S")
 @syntax("cvt rn {relu}", pairs("f16x2", _SMALL), "T = S")
-def float_to_float(form: Form, a: Value, b: Value | None = None) -> Value:
-    format = form.type.format
-    value = _decode(form, a if b is None else join(b, a))
-    rounding = form.choice(f"{ROUNDINGS}|rna") or "rn"
-    bits = _encode(value, format, rounding, finite="satfinite" in form)
-    if format is F32:
-        [bits] = flushed(form, F32, bits)
+def float_to_small(form: Form, a: Value, b: Value | None = None) -> Value:
+    format, source = (type.format for type in form.types)
+    if b is not None:
+        a = join(b, a)
+    value = widen(a, source) if format is F16 else _decode(form, a)  # the H100 ignores .ftz here
+    bits = narrow(value, format, form.choice(ROUNDINGS) or "rn", finite="satfinite" in form)
     return clamped(form, format, bits)
 
 

@@ -48,7 +48,8 @@ def find_nth(form: Form, mask: Value, base: Value, offset: Value) -> Value:
         before = (ahead & _ones(mask, position + step)).intrinsic("ctpop")
         position = below(before, wanted).select(position + step, position)
     missing = below(ahead.intrinsic("ctpop"), wanted)
-    return missing.select(_NOT_FOUND, down.select(31 - position, position))
+    found = missing.select(_NOT_FOUND, down.select(31 - position, position))
+    return offset.equals(form.sources[2].least).select(0, found)  # ptxas's code overflows there
 
 
 def _ones(like: Value, length: Value) -> Value:
@@ -61,15 +62,21 @@ def _extend(form: Form, a: Value, length: Value) -> Value:
     return shift_right_signed(top, spare) if form.type.signed else shift_right(top, spare)
 
 
+def _field(form: Form, start: Value, length: Value) -> tuple[Value, Value]:
+    """PTX takes the low byte of each. The 64-bit forms, which ptxas builds of shifts, take all."""
+    return (start, length) if form.type.bits == 64 else (start & 0xFF, length & 0xFF)
+
+
 @syntax("bfe", "u32 s32 u64 s64", "T = T u32 u32")
 def extract(form: Form, a: Value, start: Value, length: Value) -> Value:
     down = shift_right_signed if form.type.signed else shift_right
-    return _extend(form, down(a, start & 0xFF), length & 0xFF)
+    start, length = _field(form, start, length)
+    return _extend(form, down(a, start), length)
 
 
 @syntax("bfi", "b32 b64", "T = T T u32 u32")
 def insert(form: Form, a: Value, b: Value, start: Value, length: Value) -> Value:
-    start, length = start & 0xFF, length & 0xFF
+    start, length = _field(form, start, length)
     field = shift_left(_ones(a, length), start)
     return b & ~field | shift_left(a, start) & field
 

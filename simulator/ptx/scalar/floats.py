@@ -11,9 +11,11 @@ from tcsim.ptx.scalar.rounding import (
     ROUNDINGS,
     canonical,
     flush,
+    flush_result,
     is_nan,
     magnitude,
     narrow,
+    narrow_flushing,
     quiet_bit,
     rectify,
     rounded,
@@ -21,11 +23,11 @@ from tcsim.ptx.scalar.rounding import (
     sum_to_odd,
     widen,
 )
-from tcsim.ptx.scalar.syntax import Form, syntax
+from tcsim.ptx.scalar.syntax import UNDEFINED, Form, not_modelled, syntax
 from tcsim.ptx.scalar.types import BFLOATS, HALVES
 
-INVALID_F64 = 0xFFF8_0000_0000_0000  # the NaN that an f64 operation makes from numbers
-_OUT_OF_BOUNDS = 0x7FF7  # the NaN that a tensor copy fills with
+_INVALID_F64 = 0xFFF8_0000_0000_0000  # the NaN that an f64 operation makes from numbers
+_OUT_OF_BOUNDS = 0x7FF7  # the NaN that a tensor copy fills with; .oob ignores its sign
 _MIXED = "f32.f16 f32.bf16"
 
 _OPERATIONS: dict[str, Callable[..., Value]] = {
@@ -38,6 +40,15 @@ _OPERATIONS: dict[str, Callable[..., Value]] = {
     "rcp": lambda a: binary("fdiv", a.like(1.0), a),
     "sqrt": lambda a: a.intrinsic("sqrt"),
 }
+# Factors on the sources that double a result. The other operations never round a tiny one.
+_DOUBLING = {"mul": (2, 1), "fma": (2, 1, 2), "mad": (2, 1, 2), "div": (2, 1), "rcp": (0.5,)}
+
+not_modelled("rcp rn|rz|rm|rp ftz", "f64", UNDEFINED)
+not_modelled("fma rz|rm|rp {oob} {relu}", BFLOATS, UNDEFINED)
+
+
+def _apply(form: Form, values: Sequence[Value]) -> Value:
+    return rounded(form.choice(ROUNDINGS) or "rn", _OPERATIONS[form.name], *values).bitcast()
 
 
 def flushed(form: Form, format: Format, *sources: Value) -> list[Value]:
@@ -50,11 +61,11 @@ def clamped(form: Form, format: Format, bits: Value) -> Value:
     return rectify(bits, format) if "relu" in form else bits
 
 
-def with_payload(result: Value, sources: Sequence[Value]) -> Value:
-    """An f64 result with the GPU's NaN: the first one among the sources, made quiet."""
-    result = is_nan(result, F64).select(INVALID_F64, result)
+def with_payload(result: Value, sources: Sequence[Value], *, quiet: bool = True) -> Value:
+    """An f64 result with the GPU's NaN, which is the first one among these sources."""
+    result = is_nan(result, F64).select(_INVALID_F64, result)
     for bits in reversed(sources):
-        result = is_nan(bits, F64).select(bits | quiet_bit(F64), result)
+        result = is_nan(bits, F64).select(bits | quiet * quiet_bit(F64), result)
     return result
 
 
@@ -69,8 +80,13 @@ def with_payload(result: Value, sources: Sequence[Value]) -> Value:
 def single(form: Form, *sources: Value) -> Value:
     typed = zip(flushed(form, F32, *sources), form.sources, strict=True)
     values = [widen(bits, type.format) for bits, type in typed]
-    bits = rounded(form.choice(ROUNDINGS) or "rn", _OPERATIONS[form.name], *values).bitcast()
-    return clamped(form, F32, canonical(*flushed(form, F32, bits), F32))
+    bits = _apply(form, values)
+    if "ftz" in form and form.name in _DOUBLING:
+        scaled = zip(values, _DOUBLING[form.name], strict=True)
+        bits = flush_result(bits, _apply(form, [value * factor for value, factor in scaled]), F32)
+    elif "ftz" in form:
+        bits = flush(bits, F32)
+    return clamped(form, F32, canonical(bits, F32))
 
 
 @syntax(f"add|sub|mul {{{ROUNDINGS}}}", "f64", "T = T T")
@@ -78,9 +94,8 @@ def single(form: Form, *sources: Value) -> Value:
 @syntax(f"div {ROUNDINGS}", "f64", "T = T T")
 @syntax(f"rcp|sqrt {ROUNDINGS}", "f64", "T = T")
 def double(form: Form, *sources: Value) -> Value:
-    values = [bits.bitcast() for bits in sources]
-    result = rounded(form.choice(ROUNDINGS) or "rn", _OPERATIONS[form.name], *values)
-    return with_payload(result.bitcast(), sources)
+    result = _apply(form, [bits.bitcast() for bits in sources])
+    return with_payload(result, sources if form.name == "div" else (*sources[1:], sources[0]))
 
 
 @syntax("add|sub|mul {rn} {ftz} {sat}", HALVES, "T = T T")
@@ -96,10 +111,11 @@ def half(form: Form, *sources: Value) -> Value:
         result = sum_to_odd(a * b, c)
     else:  # f32 has over twice the precision, so to round twice is to round once
         result = _OPERATIONS[form.name](*values)
-    bits = clamped(form, format, *flushed(form, format, narrow(result, format, "rn")))
+    encode = narrow_flushing if "ftz" in form else narrow
+    bits = clamped(form, format, encode(result, format, "rn"))
     if "oob" in form:
         for factor in sources[:2]:
-            bits = factor.equals(_OUT_OF_BOUNDS).select(0, bits)
+            bits = magnitude(factor, format).equals(_OUT_OF_BOUNDS).select(0, bits)
     return bits
 
 

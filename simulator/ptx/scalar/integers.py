@@ -2,7 +2,7 @@
 
 from tcsim.numerics.kernels.vectors import DOUBLE, I32, I64, Value
 from tcsim.ptx.scalar.lanes import below, binary, compare, integer, low_bits
-from tcsim.ptx.scalar.syntax import Form, syntax
+from tcsim.ptx.scalar.syntax import UNDEFINED, Form, not_modelled, syntax
 from tcsim.ptx.scalar.types import INTEGERS, SIGNED, Type
 
 _NARROW = "u16 u32 s16 s32"
@@ -10,6 +10,11 @@ _WORDS = "u32 s32"
 _SOME_SIGNED = "u32.s32 s32.u32 s32.s32"
 _CARRYING = "u32 s32 u64 s64"
 _BY_ZERO = -1  # the H100's quotient and remainder
+
+not_modelled("addc|subc", "u16 s16", UNDEFINED)
+not_modelled("addc|subc sat", "s32", UNDEFINED)
+not_modelled("madc lo|hi", "u16 s16", UNDEFINED)
+not_modelled("madc hi sat", "s32", UNDEFINED)
 
 
 @syntax("add|sub", INTEGERS, "T = T T")

@@ -46,6 +46,16 @@ def flush(bits: Value, format: Format) -> Value:
     return (magnitude(bits, format) < least_normal(format)).select(bits & format.sign_mask, bits)
 
 
+def flush_result(bits: Value, doubled: Value, format: Format) -> Value:
+    """.ftz asks whether a result is tiny after rounding it as if the exponent had no limit.
+
+    Twice the result, `doubled`, has that last bit. So what only a subnormal's coarser rounding
+    would lift to the least normal number is flushed.
+    """
+    tiny = magnitude(doubled, format) < 2 * least_normal(format)
+    return tiny.select(bits & format.sign_mask, bits)
+
+
 def saturate(bits: Value, format: Format) -> Value:
     """.sat: within +0 and 1, and NaN becomes +0."""
     return below(bits, format.infinity + 1).select(at_most(bits, one(format)), 0)
@@ -71,7 +81,7 @@ def widen(bits: Value, format: Format) -> Value:
 
 
 def narrow(value: Value, format: Format, rounding: str | Value, *, finite: bool = False) -> Value:
-    """The bits of an f32 or f64 in a narrower format. Every NaN becomes the all-ones magnitude.
+    """The bits of an f32 or f64 in a narrower format. Every NaN becomes the canonical one.
 
     In place of a rounding's name, a vector gives what to add to the bits that are cut off.
     With `finite`, whatever is too large becomes the largest finite value.
@@ -94,12 +104,17 @@ def narrow(value: Value, format: Format, rounding: str | Value, *, finite: bool 
         bias = outward[rounding].select(unit - 1, 0)
         stops = ~outward[rounding] & (size < source.infinity)
     else:
-        bias = unit >> 1 if rounding == "rna" else (unit >> 1) - 1 + (body >> shift & 1)
+        bias = (unit >> 1) - 1 + (body >> shift & 1)
     code = body + bias >> shift
     largest = format.largest >> format.ignored_bits
     code = code.min(largest if finite else stops.select(largest, code.like(largest + 1)))
     code = code << format.ignored_bits | negative.select(format.sign_mask, code.like(0))
-    return value.is_nan().select(format.nan, code)
+    return value.is_nan().select(format.nan >> format.ignored_bits << format.ignored_bits, code)
+
+
+def narrow_flushing(value: Value, format: Format, rounding: str) -> Value:
+    bits, doubled = (narrow(number, format, rounding) for number in (value, value + value))
+    return flush_result(bits, doubled, format)
 
 
 def sum_to_odd(a: Value, b: Value) -> Value:

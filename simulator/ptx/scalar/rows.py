@@ -2,7 +2,7 @@
 
 from llvmlite import ir
 
-from tcsim.numerics.kernels.vectors import I1, I32, I64, LANES, Value
+from tcsim.numerics.kernels.vectors import I32, I64, LANES, Value
 from tcsim.ptx.scalar.lanes import integer, join, split
 from tcsim.ptx.scalar.syntax import Form
 from tcsim.ptx.scalar.types import Type
@@ -18,13 +18,14 @@ def scalar_instruction(form: Form, base: Value, operands: Value, mask: Value) ->
     made = form.effect(form, *sources)
     # An effect may offer more results than this spelling takes.
     results = list(map(_extend, made if isinstance(made, tuple) else (made,), form.results))
-    builder, mask = base.builder, mask.to(I32)
-    with builder.if_else(mask.equals(-1).ir, likely=True) as (whole_warp, some_lanes):
+    builder = base.builder
+    with builder.if_else(mask.to(I32).equals(-1).ir, likely=True) as (whole_warp, some_lanes):
         with whole_warp:
             for row, result in zip(rows[:count], results, strict=True):
                 row.store(result)
         with some_lanes:
-            active = mask.wrap(builder.bitcast(mask.ir, ir.VectorType(I1, LANES)))
+            lane_bits = ir.Constant(ir.VectorType(I64, LANES), [1 << n for n in range(LANES)])
+            active = ~(mask.wrap(lane_bits) & mask).equals(0)
             for row, result in zip(rows[:count], results, strict=True):
                 row.store(active.select(result, row.load(I64)))
 

@@ -18,6 +18,7 @@ from tcsim.ptx.scalar.types import TYPES, Type
 
 Effect = Callable[..., Value | tuple[Value, ...]]  # the form, then the bits of each source
 SomeEffect = TypeVar("SomeEffect", bound=Effect)
+UNDEFINED = "ptxas takes it, but PTX does not define it"
 _CARRY = "carry"
 _LISTED = 12  # choices that a message spells out
 

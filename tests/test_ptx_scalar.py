@@ -1,0 +1,359 @@
+"""Scalar kernels against an H100, and those that it lacks against ml_dtypes and fractions."""
+
+import math
+import random
+import re
+from contextlib import suppress
+from fractions import Fraction
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from support import ptxas
+from support import scalar_kernels as probes
+from support.scalar_rows import FLAGS, KERNEL, execute, scalar_of, simulate
+from support.scalar_values import FLOATS, Draws, as_number, ones
+from tcsim.isa.errors import IllegalInstruction, NotModelled
+from tcsim.ptx.scalar import combining, decode
+
+FORMS = probes.forms("scalar") + probes.forms("atomic")
+EXACT = [form for form in FORMS if not form.approximate]
+BY_OPCODE = {form.opcode: form for form in FORMS}
+
+
+def sample(forms):
+    """Every modifier of every instruction, and every way that it takes floats, at least once."""
+    seen = set()
+    for form in random.Random(0).sample(forms, len(forms)):
+        name, *words = form.opcode.split(".")
+        name = "atom" if form.kind == "atomic" else name
+        floats = tuple(word.removesuffix("x2") for word in words if re.match(r"b?f\d|tf|e\d", word))
+        traits = {(name, word) for word in words if not re.fullmatch(r"[bus]\d+", word)}
+        traits.add((name, "64" in form.opcode))
+        if not name.startswith("set"):
+            traits.add((name, floats, "ftz" in words, "global" in words))
+        if not traits <= seen:
+            seen |= traits
+            yield form
+
+
+def pytest_generate_tests(metafunc):
+    if "exact_form" in metafunc.fixturenames:
+        everything = metafunc.config.getoption("--full-sweep")
+        chosen = EXACT if everything else sorted(sample(EXACT), key=lambda form: form.sources)
+        metafunc.parametrize("exact_form", chosen, ids=str)
+
+
+def run(opcode, *sources, results=1):
+    return execute(decode(opcode, results, len(sources)), np.array(sources, np.uint64))[0]
+
+
+def assert_same(got, expected, inputs):
+    wrong = np.flatnonzero(np.atleast_2d(got != expected).any(axis=0))
+    with np.printoptions(formatter={"int": hex}):
+        report = [
+            f"{np.array(inputs)[:, i]} gave {got[..., i]}, not {expected[..., i]}"
+            for i in wrong[:5]
+        ]
+    assert not report
+
+
+def test_the_h100_gives_the_same_bits(exact_form):
+    inputs = probes.inputs(exact_form, probes.DIGESTED)
+    widths = np.array([[probes.width(source)] for source in exact_form.sources])
+    above = np.uint64(0xA5C3_96F0_5A3C_690F) & ~ones(widths)
+    outputs = simulate(exact_form, inputs | above)
+    assert_same(outputs[:, : probes.KEPT], probes.recorded(exact_form), inputs)
+    assert probes.digest(outputs) == probes.recorded_digest(exact_form)
+
+
+def test_every_probe_is_recorded_and_decodes_with_its_types():
+    for form in probes.forms():
+        assert probes.recorded(form).shape == (len(form.results), probes.KEPT)
+    for form in probes.forms("scalar"):
+        scalar = scalar_of(form)
+        assert bool(scalar.inexact) == form.approximate, form
+        widths = map(probes.width, scalar.results + scalar.sources)
+        assert list(widths) == list(map(probes.width, form.results + form.sources)), form
+
+
+def elements(bits, type):
+    name = type.removesuffix("x2")
+    size = probes.width(name)
+    parts = [bits >> start & ones(size) for start in range(0, probes.width(type), size)]
+    return as_number(np.concatenate(parts), name)
+
+
+@pytest.mark.parametrize("form", [form for form in FORMS if form.approximate], ids=str)
+def test_approximations_are_within_ptx_bounds_of_the_h100(form):
+    name, [type] = form.opcode.partition(".")[0], form.results
+    inputs = probes.inputs(form, probes.KEPT)
+    x, ours, theirs = (
+        elements(rows[0], type) for rows in (inputs, simulate(form, inputs), probes.recorded(form))
+    )
+    exponent_bits, fraction_bits = FLOATS[type.removesuffix("x2")]
+    least = 2.0 ** (2 - 2 ** (exponent_bits - 1))
+    relative = 2.0 ** (1 - fraction_bits)
+    absolute = least * (1 + relative) if "ftz" in form.opcode else least * relative
+    if form.opcode.endswith("ftz.f64"):
+        relative = 2.0**-19
+    elif name == "tanh":
+        relative = max(relative, 2.0**-11)
+    elif name in ("sin", "cos", "lg2"):
+        absolute = 2.0**-20
+    bounded = ~np.isfinite(x) | (abs(x) <= (math.tau if name in ("sin", "cos") else math.inf))
+    np.testing.assert_allclose(ours[bounded], theirs[bounded], relative, absolute)
+    special = (x == 0) | np.isinf(x)
+    np.testing.assert_array_equal(ours[special], theirs[special])
+    assert (np.signbit(ours) == np.signbit(theirs))[special].all()
+
+
+@pytest.mark.parametrize(
+    ("name", "function"),
+    [("ex2", np.exp2), ("lg2", np.log2), ("sin", np.sin), ("cos", np.cos), ("tanh", np.tanh)],
+)
+def test_approximations_are_within_an_ulp_of_numpy(name, function):
+    bits = Draws(name, 2**16).floating("f32")
+    bits = bits[abs(as_number(bits, "f32")) < (400 if name in ("sin", "cos") else math.inf)]
+    with np.errstate(all="ignore"):
+        expected = function(as_number(bits, "f32")).astype(np.float32)
+    got = run(f"{name}.approx.f32", bits).astype(np.uint32).view(np.float32)
+    np.testing.assert_allclose(got, expected, 2.0**-23, 2.0**-149)
+
+
+# Forms that no H100 has.
+
+
+@pytest.mark.parametrize("start", ["add.rm", "sub.ftz", "mul.rp.ftz", "fma.rn", "fma.rz.ftz"])
+def test_f32x2_is_the_h100s_f32_twice(start):
+    form = BY_OPCODE[f"{start}.f32"]
+    inputs, [outputs] = probes.inputs(form, probes.KEPT), probes.recorded(form)
+    packed = inputs[:, ::2] | inputs[:, 1::2] << 32
+    assert_same(run(f"{start}.f32x2", *packed), outputs[::2] | outputs[1::2] << 32, packed)
+
+
+def rounded(number, rounding):
+    """The f32 for a sum of floats, whose denominator is a power of two."""
+    exponent = number.numerator.bit_length() - number.denominator.bit_length()
+    unit = Fraction(2) ** (max(exponent, -126) - 23)
+    whole = {"rn": round, "rz": math.trunc, "rm": math.floor, "rp": math.ceil}[rounding]
+    return float(whole(number / unit) * unit)
+
+
+@pytest.mark.parametrize(
+    "opcode", ["add.rz.f32.f16", "sub.rm.sat.f32.bf16", "fma.rn.f32.f16", "fma.rp.f32.bf16"]
+)
+def test_mixed_precision_rounds_the_exact_result_once(opcode):
+    name, rounding, *_, narrow = opcode.split(".")
+    types = [narrow] * (1 + (name == "fma")) + ["f32"]
+    draws = Draws(opcode, 2048)
+    inputs = [draws.floating(type) for type in types]
+    outputs = as_number(run(opcode, *inputs), "f32")
+    for got, *factors, c in zip(outputs, *map(as_number, inputs, types), strict=True):
+        if all(map(math.isfinite, (*factors, c))):
+            exact = math.prod(map(Fraction, factors)) + Fraction(-c if name == "sub" else c)
+            if abs(exact) < 2.0**127:
+                expected = rounded(exact, rounding)
+                assert got == (min(max(expected, 0), 1) if "sat" in opcode else expected)
+
+
+@pytest.mark.parametrize(
+    ("opcode", "function"), [("min.f32", np.fmin), ("max.NaN.abs.f32", np.maximum)]
+)
+def test_three_inputs_match_numpy(opcode, function):
+    draws = Draws(opcode, 4096)
+    inputs = np.array([draws.floating("f32") for _ in range(3)])
+    values = as_number(inputs, "f32")
+    expected = function.reduce(abs(values) if "abs" in opcode else values)
+    np.testing.assert_array_equal(as_number(run(opcode, *inputs), "f32"), expected)
+
+
+SMALL = {
+    "e4m3": ml_dtypes.float8_e4m3fn,
+    "e5m2": ml_dtypes.float8_e5m2,
+    "e3m2": ml_dtypes.float6_e3m2fn,
+    "e2m3": ml_dtypes.float6_e2m3fn,
+    "e2m1": ml_dtypes.float4_e2m1fn,
+}
+
+
+@pytest.mark.parametrize(
+    "opcode",
+    [
+        *(f"cvt.rn.satfinite.{name}x2.bf16x2" for name in SMALL),
+        *(f"cvt.rn.satfinite.{name}x2.f32" for name in ("e3m2", "e2m3", "e2m1")),
+        "cvt.rn.relu.satfinite.e2m1x2.f16x2",
+    ],
+)
+def test_small_floats_match_ml_dtypes(opcode):
+    name, source = (word.removesuffix("x2") for word in opcode.split(".")[-2:])
+    info = ml_dtypes.finfo(SMALL[name])
+    draws = Draws(opcode, 2**16)
+    high = draws.floating("f32") if source == "f32" else draws.cases
+    inputs = [high, high[::-1]] if source == "f32" else [high << 16 | high[::-1]]
+    value = as_number(high, source)
+    if "relu" in opcode:
+        value = np.where(value <= 0, 0, value)
+    finite = np.clip(np.nan_to_num(value), -float(info.max), float(info.max))
+    codes = finite.astype(np.float32).astype(SMALL[name]).view(np.uint8).astype(np.uint64)
+    codes[np.isnan(value)] = 2 ** (info.bits - 1) - 1  # NaN, or with none the largest value
+    slot = 4 if name == "e2m1" else 8
+    assert_same(run(opcode, *inputs), codes << slot | codes[::-1], inputs)
+
+
+@pytest.mark.parametrize("name", ["e3m2", "e2m3", "e2m1"])
+def test_small_floats_widen_as_in_ml_dtypes(name):
+    codes = np.arange(2 ** ml_dtypes.finfo(SMALL[name]).bits, dtype=np.uint64)
+    wide = codes.astype(np.uint8).view(SMALL[name]).astype(np.float16).view(np.uint16)
+    packed = codes << (4 if name == "e2m1" else 8) | codes[::-1]
+    expected = wide.astype(np.uint64) << 16 | wide[::-1]
+    assert_same(run(f"cvt.rn.f16x2.{name}x2", packed), expected, [packed])
+
+
+@pytest.mark.parametrize("modifiers", ["rz", "rp", "rz.satfinite", "rp.satfinite"])
+@pytest.mark.parametrize("source", ["f32", "bf16x2"])
+def test_scales_are_the_powers_of_two_on_either_side(modifiers, source):
+    draws = Draws(modifiers, 2**16)
+    high = draws.floating("f32") if source == "f32" else draws.cases
+    inputs = [high, high[::-1]] if source == "f32" else [high << 16 | high[::-1]]
+    size = abs(as_number(high, source.removesuffix("x2")))
+    powers = 2.0 ** np.arange(-127, 129)
+    up = "rp" in modifiers
+    codes = np.searchsorted(powers, size) if up else np.searchsorted(powers, size, "right") - 1
+    codes = np.where(np.isnan(size), 255, codes.clip(0, 255 - ("satfinite" in modifiers)))
+    expected = (codes << 8 | codes[::-1]).astype(np.uint64)
+    assert_same(run(f"cvt.{modifiers}.ue8m0x2.{source}", *inputs), expected, inputs)
+
+
+def test_scales_widen_as_in_ml_dtypes():
+    codes = np.arange(256, dtype=np.uint64)
+    values = codes.astype(np.uint8).view(ml_dtypes.float8_e8m0fnu).astype(np.float64)
+    got = elements(run("cvt.rn.bf16x2.ue8m0x2", codes << 8 | codes[::-1]), "bf16x2")
+    np.testing.assert_array_equal(got, np.concatenate([values[::-1], values]))
+
+
+def test_finite_tf32_and_stochastic_bf16_by_hand():
+    inputs = [0x3F80_1000, 0x3F80_3000, 0x7F7F_FFFF, 0xFF80_0000]
+    expected = [0x3F80_0000, 0x3F80_4000, 0x7F7F_E000, 0xFF7F_E000]
+    assert run("cvt.rn.satfinite.tf32.f32", inputs).tolist() == expected
+    # A half rounds away from zero when its random bits and the 16 that are cut off carry.
+    a, b, random_bits = [0x3F80_4000] * 2, [0xBF80_FFFF] * 2, [0xC000_0000, 0xBFFF_0001]
+    assert run("cvt.rs.bf16x2.f32", a, b, random_bits).tolist() == [0x3F81_BF80, 0x3F80_BF81]
+
+
+# The calling convention.
+
+
+@pytest.mark.parametrize(
+    ("opcode", "source", "expected"),
+    [
+        ("mov.s16", 0x1_8000, -0x8000),
+        ("mov.u32", -1, 0xFFFF_FFFF),
+        ("mov.pred", -1, 1),
+        ("cvt.s8.u32", 0x80, -0x80),
+        ("cvt.u32.s8", 0x80, 0xFFFF_FF80),
+        ("neg.f32", 0, 0x8000_0000),
+        ("neg.f16x2", 0, 0x8000_8000),
+    ],
+)
+def test_only_signed_results_are_sign_extended(opcode, source, expected):
+    assert run(opcode, [source % 2**64]).view(np.int64) == [expected]
+
+
+def test_rows_may_alias_and_inactive_lanes_keep_their_values():
+    rows = np.array([np.full(32, 0xFFFF_FFFF), np.arange(32)])
+    offsets = np.array([0, 256, 0, 256], np.int32)
+    kernel = KERNEL(decode("add.cc.u32", 1, 2).kernel())
+    kernel(rows.ctypes.data, offsets.ctypes.data, 0x8000_0005)
+    assert rows[:, [0, 2, 31]].tolist() == [[0xFFFF_FFFF, 1, 30], [0, 1, 1]]
+    assert rows[:, 3:31].tolist() == [[0xFFFF_FFFF] * 28, list(range(3, 31))]
+
+
+def test_a_directed_rounding_does_not_outlast_its_kernel():
+    assert run("add.rp.f32", [0x3F80_0000], [1]) == [0x3F80_0001]
+    assert np.float32(1) + np.float32(1e-30) == 1
+
+
+# Decoding.
+
+
+def test_modifiers_come_in_any_order():
+    assert decode("fma.ftz.f32.rn", 1, 3) == decode("fma.rn.ftz.f32", 1, 3)
+    assert decode("ld.global.f32", 1, 1) is None
+
+
+@pytest.mark.parametrize(
+    ("opcode", "sources", "error", "message"),
+    [
+        ("add.ftzz.f32", 2, IllegalInstruction, "no modifier or type .ftzz. Did you mean ftz?"),
+        ("popc.u32", 1, IllegalInstruction, "no form for .u32. Its types are b32 or b64."),
+        ("mul.s64", 2, IllegalInstruction, "write it as mul(.lo|.hi).s64."),
+        ("add.rn.rz.f64", 2, IllegalInstruction, "write it as add{.rn|.rz|.rm|.rp}.f64."),
+        ("add", 2, IllegalInstruction, "add needs a type."),
+        ("add.s32", 3, IllegalInstruction, "takes 1 result and 2 sources, not 1 result and 3"),
+        ("cvt.rs.satfinite.e4m3x4.f32", 5, NotModelled, "random bits"),
+        ("mov.b128", 1, NotModelled, "64 bits"),
+    ],
+)
+def test_refusals_say_why(opcode, sources, error, message):
+    with pytest.raises(error, match=re.escape(message)):
+        decode(opcode, 1, sources)
+
+
+@pytest.mark.parametrize(
+    ("operation", "type", "error"),
+    [
+        ("mul", "u32", IllegalInstruction),
+        ("inc", "f32", IllegalInstruction),
+        ("cas", "b128", NotModelled),
+    ],
+)
+def test_unknown_updates_are_refused(operation, type, error):
+    with pytest.raises(error, match=operation):
+        combining(operation, type, in_global=True)
+
+
+def test_mangled_opcodes_raise_only_tcsim_errors():
+    rng = random.Random(0)
+    words = sorted({word for form in FORMS for word in form.opcode.split(".")} | {"", "{ftz}", "T"})
+    for form in probes.forms("scalar") * 3:
+        mangled = form.opcode.split(".")
+        start = rng.randint(1, len(mangled))
+        mangled[start : start + rng.randint(0, 2)] = rng.sample(words, rng.randint(0, 2))
+        with suppress(IllegalInstruction, NotModelled):
+            decode(".".join(mangled), rng.randint(0, 2), rng.randint(0, 4))
+
+
+def assembled(lines):
+    """The lines that ptxas takes."""
+    prologue = ptxas.PROLOGUE.format(version="9.1", target="sm_100a")
+    while errors := ptxas.assemble(prologue + "\n".join(lines) + "\nret;\n}\n", "sm_100a"):
+        numbers = re.findall(r"k.ptx, line (\d+); (?:error|fatal)", errors)
+        refused = {int(number) - prologue.count("\n") - 1 for number in numbers}
+        assert refused & set(range(len(lines))), errors
+        lines = [line for index, line in enumerate(lines) if index not in refused]
+    return set(lines)
+
+
+def test_ptxas_agrees_on_which_modifiers_are_legal():
+    registers = {1: "p", 16: "h", 32: "r0", 64: "x0"}
+    verdicts = {}
+    for form in sample([form for form in probes.forms("scalar") if "table" not in form.sources]):
+        if {"u8", "s8"} & {*form.results, *form.sources}:
+            continue
+        results, sources = (
+            [registers[probes.register_width(operand)] for operand in side if operand not in FLAGS]
+            for side in (form.results, form.sources)
+        )
+        name, *words = form.opcode.split(".")
+        for toggled in ("ftz", "sat", "relu", "satfinite", "rn", "rz", "NaN", "oob"):
+            changed = [w for w in words if w != toggled] if toggled in words else [*words, toggled]
+            opcode = ".".join((name, *changed))
+            line = f"{opcode} {'|'.join(results)}, {', '.join(sources)};"
+            verdicts[line] = False
+            with suppress(IllegalInstruction):
+                with suppress(NotModelled):
+                    decode(opcode, len(results), len(sources))
+                verdicts[line] = True
+    assert assembled(list(verdicts)) == {line for line, legal in verdicts.items() if legal}
