@@ -12,7 +12,6 @@ from tcsim.isa.tensor_map import TensorMap
 from tcsim.ptx.triton import compile_triton
 
 HERE = Path(__file__).resolve().parent
-TRITON_PTX_VERSION = 88  # its default is too new for a CUDA 13.0 driver
 
 
 class Writer:
@@ -43,9 +42,8 @@ class Writer:
         self.expected[name] = values.astype(self.buffers[name].dtype)
 
     def triton(self, kernel, grid, *args, target="sm_90a", compare="exact", **kwargs):
-        made = compile_triton(
-            kernel, grid, *args, target=target, ptx_version=TRITON_PTX_VERSION, **kwargs
-        )
+        version = 88 if target == "sm_80" else 90  # Triton's default is too new for CUDA 13.0
+        made = compile_triton(kernel, grid, *args, target=target, ptx_version=version, **kwargs)
         if made.args[-2] is not None:
             self.add("scratch", made.args[-2])
         self.write(
