@@ -6,7 +6,7 @@ import warnings
 
 import typer
 
-from tcsim.cli import check, decode, demo, diff, hardware, layout, listing, matmul, output
+from tcsim.cli import check, decode, demo, diff, hardware, layout, listing, matmul, output, run
 from tcsim.isa.errors import Error
 
 app = typer.Typer(
@@ -26,6 +26,7 @@ app.command(context_settings={"ignore_unknown_options": True})(check.banks)
 app.command()(matmul.matmul)
 app.command()(matmul.explain)
 app.command()(diff.diff)
+app.command()(run.run)
 app.command("list")(listing.list_forms)
 app.add_typer(hardware.app, name="hw")
 

@@ -1,0 +1,130 @@
+"""tcsim run"""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from tcsim.cli import output
+from tcsim.files.atomic import require_writable
+from tcsim.isa.errors import FileError
+
+if TYPE_CHECKING:
+    from tcsim.ptx.case import CaseResult, Comparison
+    from tcsim.ptx.result import Result
+
+_Folder = Annotated[
+    Path, typer.Argument(metavar="CASE_DIR", help="Holds kernel.ptx, launch.json and data.npz.")
+]
+_Out = Annotated[
+    Path | None,
+    typer.Option("--out", "-o", metavar="FILE.npz", help="Save each output's bits under its name."),
+]
+_Banks = Annotated[bool, typer.Option("--banks", help="Count bank conflicts for each PTX line.")]
+_Strict = Annotated[bool, typer.Option("--strict", help="Make every warning an error.")]
+_Waive = Annotated[
+    list[str] | None, typer.Option(metavar="RULE", help="Do not report this rule. Repeatable.")
+]
+_Limit = Annotated[
+    int | None, typer.Option(metavar="N", min=1, help="Stop an endless loop after so many.")
+]
+
+
+def run(
+    folder: _Folder, out: _Out = None, banks: _Banks = False, strict: _Strict = False,
+    waive: _Waive = None, max_instructions: _Limit = None, as_json: output.Json = False,
+) -> None:  # fmt: skip
+    """Run a PTX kernel, report its hazards, and compare its outputs with the expected ones."""
+    from tcsim.files.arrays import write_npz
+    from tcsim.numerics.arrays import bits_of
+    from tcsim.ptx.case import DATA, read_case
+
+    if out is not None:
+        _require_output(out, folder / DATA)
+    case = read_case(folder)
+    options: dict[str, Any] = {"waive": waive or (), "strict": strict, "banks": banks}
+    if max_instructions is not None:
+        options["max_instructions"] = max_instructions
+    with output.progress_bar("Running") as advance_to:
+        ran = case.run(on_finding="collect", progress=advance_to, **options)
+
+    data, lines = _data(ran), _lines(ran, banks)
+    if out is not None:
+        write_npz(out, {name: bits_of(array) for name, array in ran.outputs.items()})
+        data["out"] = str(out)
+        lines.append(f"Saved to {out}.")
+    output.finish(as_json, data, lines, ok=ran.ok)
+
+
+def _require_output(out: Path, inputs: Path) -> None:
+    if out.suffix.lower() != ".npz":
+        raise FileError(f"Cannot write {out}: its name must end in .npz.")
+    require_writable(out)
+    if out.resolve() == inputs.resolve():
+        raise FileError(f"Cannot write {out}: it holds the case's inputs. Choose another name.")
+
+
+def _data(ran: "CaseResult") -> dict[str, Any]:
+    result = ran.result
+    return {
+        "ok": ran.ok,
+        "completed": result.completed,
+        "bit_exact": result.bit_exact,
+        "instructions": int(result.instructions),
+        "findings": [asdict(finding) for finding in result.findings],
+        "outputs": list(ran.outputs),
+        "comparisons": {name: _comparison(found) for name, found in ran.comparisons.items()},
+        "inexact": [entry._asdict() for entry in result.inexact],
+        "banks": [{"line": line} | count._asdict() for line, count in sorted(result.banks.items())],
+    }
+
+
+def _comparison(found: "Comparison") -> dict[str, Any]:
+    return {
+        "ok": found.ok,
+        "compare": found.tolerance._asdict() if found.tolerance else "exact",
+        "elements": found.wrong.size,
+        "mismatches": found.mismatches,
+        "first": found.first,
+    }
+
+
+def _lines(ran: "CaseResult", banks: bool) -> list[str]:
+    result = ran.result
+    lines = [f"{finding.severity}: {finding}" for finding in result.findings]
+    lines += _inexact(result) + (_banks(result) if banks else [])
+    lines += [
+        f"{name}: {ran.comparisons.get(name, 'the case has no expected content to compare with.')}"
+        for name in ran.outputs
+    ]
+    errors = sum(finding.severity == "error" for finding in result.findings)
+    ending = "Ran to its end in" if result.completed else "Stopped after"
+    return [
+        *lines,
+        f"{ending} {result.instructions:,} warp instructions, with {_counted(errors, 'error')} "
+        f"and {_counted(len(result.findings) - errors, 'warning')}.",
+    ]
+
+
+def _inexact(result: "Result") -> list[str]:
+    """An unrolled loop has the same opcode on hundreds of lines."""
+    groups: dict[tuple[str, str], list[int]] = {}
+    for line, opcode, reason in result.inexact:
+        groups.setdefault((opcode, reason), []).append(line)
+    return [
+        f"not bit-exact: {opcode} on line {first}"
+        f"{f' and {len(others):,} more' if others else ''}: {reason}"
+        for (opcode, reason), (first, *others) in groups.items()
+    ]
+
+
+def _banks(result: "Result") -> list[str]:
+    rows = [(line, *x) for line, x in sorted(result.banks.items()) if x.wavefronts > x.ideal]
+    summary = f"Bank conflicts on {len(rows)} of {_counted(len(result.banks), 'line')} counted."
+    header = "line", "accesses", "wavefronts", "ideal"
+    return [summary, *(output.table([header, *rows]) if rows else [])]
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

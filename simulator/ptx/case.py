@@ -1,0 +1,160 @@
+"""A folder with a kernel, its launch, its inputs and perhaps the outputs that it must give."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tcsim.files.arrays import Arrays, read_npz
+from tcsim.isa.errors import FileError, InvalidOperand
+from tcsim.numerics.arrays import Array, as_array, bits_of
+from tcsim.ptx.launch_file import Argument, Buffer, Launch, Tolerance, read_launch, require_fit
+from tcsim.ptx.result import Result
+
+if TYPE_CHECKING:
+    from tcsim.ptx.module import Module
+
+__all__ = ["Case", "CaseResult", "Comparison", "read_case"]
+
+FILES = PTX, LAUNCH, DATA = "kernel.ptx", "launch.json", "data.npz"
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """One output against its expected content."""
+
+    got: Array
+    expected: Array
+    tolerance: Tolerance | None  # None compares every bit
+    wrong: Array  # a mask of the buffer's shape
+
+    @property
+    def mismatches(self) -> int:
+        return int(np.count_nonzero(self.wrong))
+
+    @property
+    def ok(self) -> bool:
+        return not self.mismatches
+
+    @property
+    def first(self) -> tuple[int, ...] | None:
+        """The index of the first mismatch."""
+        if self.ok:
+            return None
+        return tuple(map(int, np.unravel_index(np.argmax(self.wrong), self.wrong.shape)))
+
+    def __str__(self) -> str:
+        rule = "bit for bit"
+        if self.tolerance:
+            rule = f"within rtol {self.tolerance.rtol:g} and atol {self.tolerance.atol:g}"
+        if (first := self.first) is None:
+            return f"all {self.wrong.size:,} elements are as expected, {rule}."
+        got, expected = (
+            f"{array[first]!s} ({bits_of(array)[first]:#0{2 + 2 * array.itemsize}x})"
+            for array in (self.got, self.expected)
+        )
+        return (
+            f"{self.mismatches:,} of {self.wrong.size:,} elements are not as expected, {rule}. "
+            f"The first is {list(first)}: {got} where {expected} is expected."
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class CaseResult:
+    result: Result
+    outputs: Arrays  # by buffer name, in the buffer's type
+    comparisons: dict[str, Comparison]  # for the outputs whose expected content the case has
+
+    @property
+    def ok(self) -> bool:
+        """It ran to its end with no error, and no output is other than expected."""
+        return self.result.ok and all(found.ok for found in self.comparisons.values())
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Case:
+    folder: Path
+    module: "Module"
+    launch: Launch
+    inputs: Arrays
+    expected: Arrays
+
+    def __repr__(self) -> str:
+        return f"<Case {self.folder}>"
+
+    def run(self, **options: Any) -> CaseResult:
+        """Launch on copies of the inputs. The options are those of `Module.launch`."""
+        launch, memory = self.launch, {name: x.copy() for name, x in self.inputs.items()}
+        result = self.module.launch(
+            launch.grid, launch.block, [_bound(value, memory) for value in launch.args],
+            launch.shared, launch.kernel, launch.cluster, **{"target": launch.target} | options,
+        )  # fmt: skip
+        comparisons = {
+            name: compare(memory[name], expected, launch.tolerance)
+            for name, expected in self.expected.items()
+        }
+        return CaseResult(result, {name: memory[name] for name in launch.outputs}, comparisons)
+
+
+def read_case(folder: str | os.PathLike[str]) -> Case:
+    """Reads kernel.ptx, launch.json and data.npz, and checks them against one another."""
+    if not isinstance(folder, str | os.PathLike):
+        raise InvalidOperand(f"folder = {folder!r:.60}: give the path of a case's folder.")
+    folder = Path(folder)
+    if missing := [name for name in FILES if not os.path.isfile(folder / name)]:  # noqa: PTH113
+        problem = f"lacks {missing[0]}" if os.path.isdir(folder) else "is no folder"  # noqa: PTH112
+        raise FileError(f"{folder} {problem}. A case is a folder with {PTX}, {LAUNCH} and {DATA}.")
+    launch = read_launch(folder / LAUNCH)
+    data = read_npz(folder / DATA, "an .npz file")
+    inputs = {name: _typed(data, f"in_{name}", buffer) for name, buffer in launch.buffers.items()}
+    expected = {
+        name: _typed(data, f"out_{name}", launch.buffers[name])
+        for name in launch.outputs
+        if f"out_{name}" in data
+    }
+    from tcsim.ptx import load  # only now, since importing Numba is slow
+
+    module = load(folder / PTX)
+    require_fit(launch, module)
+    return Case(folder, module, launch, inputs, expected)
+
+
+def compare(got: Array, expected: Array, tolerance: Tolerance | None) -> Comparison:
+    """Under a tolerance any NaN matches any other, and an infinity only itself."""
+    wrong = np.asarray(bits_of(got) != bits_of(expected))
+    if tolerance is not None:
+        with np.errstate(all="ignore"):
+            x, y = (array[wrong].astype(np.float64) for array in (got, expected))
+            wrong[wrong.copy()] = ~np.isclose(x, y, *tolerance, equal_nan=True)
+    return Comparison(got, expected, tolerance, wrong)
+
+
+def _typed(data: Arrays, key: str, buffer: Buffer) -> Array:
+    if key not in data:
+        buffer.entry.refuse(
+            f"has no initial content: {DATA} lacks {key!a:.60}. Outputs need one too. "
+            f"It holds {sorted(data)!a:.200}."
+        )
+    array = as_array(data[key], key)
+    # numpy.savez stores most of ml_dtypes' types as nameless bytes.
+    is_bits = array.dtype.kind in "iu" or array.dtype == np.dtype("V1")
+    if array.dtype != buffer.dtype and not (is_bits and array.itemsize == buffer.dtype.itemsize):
+        buffer.entry.refuse(
+            f"is {buffer.dtype}, and {key} in {DATA} is {array.dtype}. "
+            f"Save its bits, as .view(np.uint{8 * buffer.dtype.itemsize})."
+        )
+    if array.shape != buffer.shape:
+        buffer.entry.refuse(
+            f"has shape {list(buffer.shape)}, and {key} in {DATA} has {list(array.shape)}."
+        )
+    return np.asarray(array, order="C").view(buffer.dtype)
+
+
+def _bound(value: Argument, memory: Arrays) -> Any:
+    if isinstance(value, tuple):
+        return value[0], memory[value[1]]
+    if isinstance(value, list):
+        return [memory[name] for name in value]
+    return memory[value] if isinstance(value, str) else value
