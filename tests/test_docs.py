@@ -10,6 +10,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+SCRIPTS = sorted({*ROOT.glob("examples/*.py")} - {*ROOT.glob("examples/test_*.py")})
 
 
 def blocks(page, language):
@@ -33,6 +34,8 @@ def test_sessions(page):
 def test_scripts(page, tmp_path):
     script = "\n".join(blocks(page, "python"))
     assert "assert" in script
+    if "import triton" in script:
+        pytest.importorskip("triton")
     (tmp_path / "example.py").write_text(script)
     for name, test in runpy.run_path(str(tmp_path / "example.py")).items():
         if name.startswith("test_"):
@@ -48,7 +51,7 @@ def test_transcripts(page, cli, monkeypatch):
         assert doctest.OutputChecker().check_output(shown, printed, doctest.ELLIPSIS), printed
 
 
-@pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
+@pytest.mark.parametrize("script", SCRIPTS, ids=lambda path: path.name)
 def test_examples(script, capsys):
     runpy.run_path(str(script))
     assert capsys.readouterr().out

@@ -1,0 +1,224 @@
+"""Triton kernels on NumPy arrays, with no GPU and no PyTorch.
+
+Triton's own launch path specialises and compiles the kernel, under a stand-in for its driver that
+names the target. So the PTX is what that card would be given.
+"""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from importlib import import_module
+from math import prod
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tcsim.isa.errors import Error, InvalidOperand, NotModelled
+from tcsim.isa.pasted import integer
+from tcsim.isa.targets import WARP_SIZE, Target, find_target
+from tcsim.ptx.result import Result
+from tcsim.ptx.triton_arguments import Descriptor, for_triton, parameters
+
+if TYPE_CHECKING:
+    from tcsim.ptx.module import Module
+
+__all__ = ["Descriptor", "TritonError", "TritonLaunch", "compile_triton", "launch_triton"]
+
+Grid = Sequence[int] | Callable[[dict[str, Any]], Sequence[int]]
+
+_OLDEST = 3, 6
+_LAUNCH_OPTIONS = "on_finding", "waive", "strict", "max_instructions", "banks", "progress"
+_driver_lock = threading.RLock()  # Triton has one active driver for the whole process
+
+
+class TritonError(Error):
+    """Triton is missing, or has refused the kernel or its arguments."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TritonLaunch:
+    """A compiled kernel, bound to its arguments. `grid` counts CTAs and `block` threads."""
+
+    name: str
+    ptx: str
+    grid: tuple[int, int, int]
+    block: tuple[int, int, int]
+    shared: int
+    cluster: tuple[int, int, int] | None
+    args: list[Any]  # one for each PTX parameter
+
+    def __repr__(self) -> str:
+        return f"<{self.name} on {self.grid} CTAs of {self.block[0]} threads>"
+
+    def run(self, **options: Any) -> Result:
+        """Launch on what the arrays hold now. The options are those of `Module.launch`."""
+        if 0 in self.grid:  # Triton launches nothing, where CUDA would refuse
+            return Result(findings=[], completed=True, inexact=[], banks={}, instructions=0)
+        args = [x.tobytes() if isinstance(x, np.generic) else x for x in self.args]
+        return _module(self.ptx, f"{self.name}.ptx").launch(
+            self.grid, self.block, args, self.shared, self.name, self.cluster, **options
+        )
+
+
+def launch_triton(
+    kernel: Any, grid: Grid, /, *args: Any, target: str | Target = "sm_90a", config: Any = None,
+    **kwargs: Any,
+) -> Result:  # fmt: skip
+    """What `kernel[grid](*args, **kwargs)` does on the target, writing the arrays in place.
+
+    It also takes the options of `Module.launch`, from `on_finding` on. Nothing can be timed, so
+    an autotuned kernel runs with its first configuration, or with `config`: a `triton.Config` or
+    an index into `kernel.configs`.
+    """
+    options = {name: kwargs.pop(name) for name in _LAUNCH_OPTIONS if name in kwargs}
+    compiled = compile_triton(kernel, grid, *args, target=target, config=config, **kwargs)
+    return compiled.run(**options)
+
+
+def compile_triton(
+    kernel: Any, grid: Grid, /, *args: Any, target: str | Target = "sm_90a", config: Any = None,
+    **kwargs: Any,
+) -> TritonLaunch:  # fmt: skip
+    """`launch_triton` up to the launch itself, which is the result's `run`."""
+    triton, chip = _import_triton(), find_target(target)
+    if chip.is_iluvatar:
+        raise NotModelled(f"target = {chip}: Triton kernels are compiled for NVIDIA targets only.")
+    given = [for_triton(value, f"argument {index}") for index, value in enumerate(args)]
+    named = {name: for_triton(value, name) for name, value in kwargs.items()}
+    with _driver_for(triton, chip):
+        function = _unwrap(triton, kernel, config, given, named)
+        try:
+            compiled = function.run(*given, grid=None, warmup=True, **named)
+        except Exception as error:  # Triton refuses with anything from KeyError to AssertionError
+            raise TritonError(
+                f"Triton cannot compile {function.__name__} for {chip}: {_reasons(error)}"
+            ) from error
+
+    bound = function.signature.bind(*given, **_only(named, function.arg_names))
+    bound.apply_defaults()
+    x, y, z = _three(grid(dict(bound.arguments)) if callable(grid) else grid)
+    metadata = compiled.metadata
+    ctas = x * metadata.num_ctas, y, z
+    scratch = [
+        np.zeros(prod(ctas) * size, np.uint8) if size else None
+        for size in (metadata.global_scratch_size, metadata.profile_scratch_size)
+    ]
+    return TritonLaunch(
+        name=metadata.name,
+        ptx=compiled.asm["ptx"],
+        grid=ctas,
+        block=(WARP_SIZE * metadata.num_warps, 1, 1),
+        shared=metadata.shared,
+        cluster=(metadata.num_ctas, 1, 1) if metadata.num_ctas > 1 else None,
+        args=parameters(compiled.src.signature, bound.arguments, metadata) + scratch,
+    )
+
+
+@lru_cache(maxsize=32)
+def _module(ptx: str, name: str) -> "Module":
+    from tcsim.ptx.module import Module
+
+    return Module(ptx, name)
+
+
+def _import_triton() -> Any:
+    try:
+        triton = import_module("triton")
+    except ImportError as error:
+        raise TritonError(
+            f"Triton cannot be imported ({error}): install tcsim with its triton extra."
+        ) from None
+    if tuple(map(int, triton.__version__.split(".")[:2])) < _OLDEST:
+        raise TritonError(
+            f"Triton is {triton.__version__}, and tcsim needs {_OLDEST[0]}.{_OLDEST[1]} or newer: "
+            "install tcsim with its triton extra."
+        )
+    return triton
+
+
+@contextmanager
+def _driver_for(triton: Any, chip: Target) -> Iterator[None]:
+    gpu = import_module("triton.backends.compiler").GPUTarget("cuda", chip.sm, WARP_SIZE)
+    stand_in = SimpleNamespace(
+        get_current_target=lambda: gpu,
+        get_current_device=lambda: f"tcsim sm_{chip.sm}",  # keys a kernel's compiled forms
+        get_current_stream=lambda device: 0,
+    )
+    drivers = triton.runtime.driver
+    with _driver_lock:
+        before = drivers._active  # reading `active` would look for a GPU
+        drivers.set_active(stand_in)
+        try:
+            yield
+        finally:
+            drivers.set_active(before)
+
+
+def _unwrap(triton: Any, kernel: Any, config: Any, given: list[Any], named: dict[str, Any]) -> Any:
+    """The jit function. What its decorators would pass to it is added to `named`."""
+    runtime, tuned = triton.runtime, False
+    while isinstance(kernel, runtime.Autotuner | runtime.Heuristics):
+        positional = dict(zip(kernel.arg_names, given, strict=False))
+        if isinstance(kernel, runtime.Heuristics):
+            for name, heuristic in kernel.values.items():
+                named[name] = heuristic(positional | named)
+        else:
+            chosen, tuned = _configuration(triton, kernel, config, positional, named), True
+            if twice := [name for name in chosen.all_kwargs() if name in named]:
+                raise InvalidOperand(
+                    f"{twice[0]} is set by the kernel's autotuner. Choose with config=, such as "
+                    "config=1 or config=triton.Config(...)."
+                )
+            named |= chosen.all_kwargs()
+            if chosen.pre_hook is not None:
+                chosen.pre_hook(positional | named)
+        kernel = kernel.fn
+    if type(kernel).__name__ == "InterpretedFunction":
+        raise TritonError("TRITON_INTERPRET is set, so Triton compiles nothing. Unset it.")
+    if not isinstance(kernel, runtime.JITFunction):
+        raise InvalidOperand(f"kernel = {kernel!r:.60}: give a @triton.jit function.")
+    if config is not None and not tuned:
+        raise InvalidOperand(f"config is for autotuned kernels, and {kernel.__name__} is not one.")
+    return kernel
+
+
+def _configuration(
+    triton: Any, tuner: Any, config: Any, positional: dict[str, Any], named: dict[str, Any]
+) -> Any:
+    if isinstance(config, triton.Config):
+        return config
+    if config is not None:
+        index, count = integer(config, "config"), len(tuner.configs)
+        if not -count <= index < count:
+            raise InvalidOperand(f"config = {index}: the kernel has {count} configurations.")
+        return tuner.configs[index]
+    configs = tuner.configs
+    if tuner.early_config_prune and len(configs) > 1:
+        configs = list(tuner.early_config_prune(configs, positional, **named))
+    if not configs:
+        raise TritonError("The kernel's early_config_prune has left no configuration.")
+    return configs[0]
+
+
+def _only(named: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    return {name: named[name] for name in names if name in named}
+
+
+def _reasons(error: BaseException) -> str:
+    """An error inside a called jit function is at the end of a chain of call sites."""
+    text = str(error).replace("dynamic_func()", "the kernel") or type(error).__name__
+    return text if error.__cause__ is None else f"{text}\n{_reasons(error.__cause__)}"
+
+
+def _three(grid: Any) -> list[int]:
+    if not isinstance(grid, tuple | list) or not 1 <= len(grid) <= 3:
+        raise InvalidOperand(
+            f"grid = {grid!r:.60}: give a tuple of 1 to 3 integers, or a function that returns one."
+        )
+    sizes = [integer(size, "grid") for size in grid]
+    if min(sizes) < 0:
+        raise InvalidOperand(f"grid = {tuple(sizes)}: a size cannot be negative.")
+    return sizes + [1] * (3 - len(sizes))
