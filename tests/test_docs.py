@@ -68,6 +68,7 @@ def test_the_readmes_picture_is_current(cli, tmp_path):
 
 def test_links_lead_somewhere():
     for page in PAGES:
-        for path, anchor in re.findall(r"\]\(([^)#:]+)#?([^):]*)\)", page.read_text("utf-8")):
+        prose = re.sub(r"(?ms)^```.*?^```", "", page.read_text("utf-8"))
+        for path, anchor in re.findall(r"\]\(([^)#:]+)#?([^):]*)\)", prose):
             headings = re.findall("^#+ (.*)", (page.parent / path).read_text("utf-8"), re.MULTILINE)
             assert anchor in ["", *(heading.lower().replace(" ", "-") for heading in headings)]
