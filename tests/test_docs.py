@@ -7,10 +7,10 @@ import shlex
 from pathlib import Path
 
 import pytest
+from hypothesis import settings
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-SCRIPTS = sorted({*ROOT.glob("examples/*.py")} - {*ROOT.glob("examples/test_*.py")})
 
 
 def blocks(page, language):
@@ -30,12 +30,20 @@ def test_sessions(page):
     assert outcome.failed == 0
 
 
+@pytest.fixture
+def health_checks():
+    """A reader's Hypothesis has them on."""
+    settings.register_profile("reader", settings.get_profile("default"), database=None)
+    settings.load_profile("reader")
+    yield
+    settings.load_profile("seeded")
+
+
+@pytest.mark.usefixtures("health_checks")
 @pages_with("python")
 def test_scripts(page, tmp_path):
     script = "\n".join(blocks(page, "python"))
     assert "assert" in script
-    if "import triton" in script:
-        pytest.importorskip("triton")
     (tmp_path / "example.py").write_text(script)
     for name, test in runpy.run_path(str(tmp_path / "example.py")).items():
         if name.startswith("test_"):
@@ -51,7 +59,7 @@ def test_transcripts(page, cli, monkeypatch):
         assert doctest.OutputChecker().check_output(shown, printed, doctest.ELLIPSIS), printed
 
 
-@pytest.mark.parametrize("script", SCRIPTS, ids=lambda path: path.name)
+@pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
 def test_examples(script, capsys):
     runpy.run_path(str(script))
     assert capsys.readouterr().out
@@ -68,7 +76,7 @@ def test_the_readmes_picture_is_current(cli, tmp_path):
 
 def test_links_lead_somewhere():
     for page in PAGES:
-        prose = re.sub(r"(?ms)^```.*?^```", "", page.read_text("utf-8"))
+        prose = re.sub(r"(?s)```.*?```|`[^`]*`", "", page.read_text("utf-8"))
         for path, anchor in re.findall(r"\]\(([^)#:]+)#?([^):]*)\)", prose):
             headings = re.findall("^#+ (.*)", (page.parent / path).read_text("utf-8"), re.MULTILINE)
             assert anchor in ["", *(heading.lower().replace(" ", "-") for heading in headings)]

@@ -18,6 +18,10 @@ from tcsim.numerics import arrays
 from tcsim.numerics.arrays import DTYPES, UNSIGNED, Array
 from tcsim.numerics.positions import from_nibbles
 
+# A larger matrix scatters a few drawn values. Thousands of draws would fail Hypothesis's health
+# checks, and take minutes to shrink.
+_DRAWN_ONE_BY_ONE = 32
+
 
 def instructions(target: str | Target, pattern: str = "") -> st.SearchStrategy[Mma]:
     """The products whose mnemonic gives shape and types. `pattern` is as for `tcsim list`."""
@@ -79,10 +83,21 @@ def elements(dtype: Any, *, finite: bool = False) -> st.SearchStrategy[int]:
 def matrices(dtype: Any, shape: Any, *, finite: bool = False) -> st.SearchStrategy[Array]:
     """Arrays of `elements`. "tf32" is float32 with low bits clear. `shape` may be a strategy."""
     format = _format(dtype)
-    raw = st_numpy.arrays(
-        UNSIGNED[format.itemsize], shape, elements=elements(format, finite=finite)
-    )
-    return raw.map(lambda bits: bits.view(DTYPES[format]))
+    words, element = UNSIGNED[format.itemsize], elements(format, finite=finite)
+
+    def of_shape(sides: Any) -> st.SearchStrategy[Array]:
+        if np.prod(sides) <= _DRAWN_ONE_BY_ONE:
+            return st_numpy.arrays(words, sides, elements=element)
+
+        def scatter(palette: list[int], seed: int) -> Array:
+            return np.asarray(np.random.default_rng(seed).choice(np.array(palette, words), sides))
+
+        sizes = st.sampled_from([1, 2, 4, 16, _DRAWN_ONE_BY_ONE])
+        palettes = sizes.flatmap(lambda size: st.lists(element, min_size=size, max_size=size))
+        return st.builds(scatter, palettes, st.integers(0, 2**32 - 1))
+
+    shapes = shape if isinstance(shape, st.SearchStrategy) else st.just(shape)
+    return shapes.flatmap(of_shape).map(lambda bits: bits.view(DTYPES[format]))
 
 
 @st.composite
