@@ -135,3 +135,29 @@ def test_the_commands(cli, d, tmp_path):
     assert cli("diff", "run.npz:gpu", "run.npz", "--html", "run.npz")[0] == 2
     printed = cli("explain", "run.npz", "--element", "3,5", "--target", "h100")[1]
     assert f"result {bits(d)[3, 5]:#x}" in printed
+
+
+def test_the_last_rounding_of_chunks_to_f16_is_shown():
+    options = {"target": "h100", "chunk_k": 32, "out_dtype": np.float16}
+    found = explain.element(A, B, at=(3, 5), **options)
+    result = Fraction(float(tcsim.matmul(A, B, **options)[3, 5]))
+    assert found.steps[-1].result == result != found.steps[-2].result
+    lost = sum(step.rounded_off + sum(x.dropped for x in step.terms) for step in found.steps)
+    assert lost == found.exact - result
+    assert "rounded to the type of D" in str(found)
+
+
+def test_what_tf32_drops_of_the_inputs_is_shown():
+    a, b = np.float32([[1 + 2**-12, 1]]), np.float32([[2], [1]])
+    found = explain.element(a, b, at=(0, 0), target="h100", tf32="truncate")
+    assert "1 of 4 factors change, and the sum loses 0.00048828125" in str(found)
+    assert explain.element(b.T, b, at=(0, 0), target="h100").notes == ()
+
+
+@pytest.mark.filterwarnings("ignore::tcsim.UnverifiedWarning")
+@pytest.mark.parametrize("c", [0, np.inf])
+def test_a_sum_beyond_the_largest_float(c):
+    a, c = np.full((1, 4), 1e300), np.full((1, 1), c, np.float64)
+    found = explain.element(a, a.T, c, at=(0, 0), target="h100")
+    assert found.bits == 0x7FF0 << 48
+    assert "huge" in str(found)

@@ -1,6 +1,7 @@
 """One element's sum, term by term, with what each step dropped."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, NamedTuple
@@ -8,14 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tcsim.isa.errors import InvalidOperand
-from tcsim.isa.formats import F32, Format
+from tcsim.isa.formats import F32, TF32, Format
 from tcsim.isa.pasted import integer
 from tcsim.numerics import reference
-from tcsim.numerics.arrays import UNSIGNED, Array, bits_of
+from tcsim.numerics.arrays import UNSIGNED, Array, as_array, bits_of
 from tcsim.numerics.preparation import prepare
 from tcsim.numerics.reference import Number
 
 MAX_K = 1 << 17
+
+Factors = tuple[list[int], list[int]]  # the bits of a row of A and of a column of B
 
 
 class Term(NamedTuple):
@@ -37,15 +40,18 @@ class Explanation:
     steps: tuple[Step, ...]
     bits: int
     exact: Fraction | None  # the sum with nothing dropped, if it is finite
+    notes: tuple[str, ...] = ()  # on what happened to the inputs before the sum
 
     def __str__(self) -> str:
-        lines = [self.title]
+        lines = [self.title, *self.notes]
         for number, step in enumerate(self.steps):
             cut = (
                 f"terms are cut to multiples of 2^{round(math.log2(step.unit))}"
                 if step.unit
                 else "added exactly"
             )
+            if not step.unit and [term.name for term in step.terms] == ["result"]:
+                cut = "rounded to the type of D"
             lines.append(f"step {number}: {cut}")
             for name, value, dropped in step.terms:
                 lines.append(
@@ -66,6 +72,7 @@ def shown(value: Fraction | float) -> str:
     zeros = (value.numerator & -value.numerator).bit_length() - 1
     exponent = zeros + 1 - value.denominator.bit_length()
     decimal = f"{float(value):.9g}" if abs(value) < 2**1023 else "huge"
+    decimal = "tiny" if abs(value) < Fraction(1, 2**1074) else decimal
     return f"{decimal} ({value.numerator >> zeros:#x}p{exponent})"
 
 
@@ -107,21 +114,50 @@ def element(a: Any, b: Any, c: Any = None, *, at: tuple[int, ...], **options: An
             steps += [_step(addition, [ks[k] for k in used], addend) for addition in log]
         total = _promote(total, chain, first == 0, form.d, steps) if job.chunk else chain
     if job.chunk and form.d is not F32:
-        total = reference.encode(
-            reference.rounded(reference.decode(total, F32), form.d, "nearest_even"), form.d
-        )
+        wide = reference.decode(total, F32)
+        narrow = reference.rounded(wide, form.d, "nearest_even")
+        steps.append(_step(reference.Addition([("result", wide)], None, narrow), [], ""))
+        total = reference.encode(narrow, form.d)
+    notes: tuple[str, ...] = ()
+    if form.a is TF32:
+        column_of_b = of(as_array(b, "b"), ..., column)
+        before = of(as_array(a, "a"), row), [column_of_b[k] for k in ks]
+        notes = _tf32_notes(before, (left, [right[k] for k in ks]), options.get("tf32"))
 
     given = zip((left, right, of(job.c, row, column)), (form.a, form.b, form.c), strict=True)
     raw = [np.array([bits], UNSIGNED[format.itemsize]).view(np.uint8) for bits, format in given]
     job.model.warn_if_unverified(
         raw, np.array([[total]], UNSIGNED[form.d.itemsize]).view(job.dtype)
     )
-    inputs = [
-        term.value for step in steps for term in step.terms if term.name not in ("sum", "chain")
-    ]
-    exact = sum(inputs, Fraction(0))
+    carried = "sum", "chain", "result"
+    exact = _sum(term.value for step in steps for term in step.terms if term.name not in carried)
     title = f"D{list(index)} through {form}: {recipe.arithmetic}"
-    return Explanation(title, tuple(steps), total, exact if isinstance(exact, Fraction) else None)
+    return Explanation(title, tuple(steps), total, exact, notes)
+
+
+def _tf32_notes(before: Factors, after: Factors, rounding: str | None) -> tuple[str, ...]:
+    given, used = (
+        [[_value(reference.decode(bits, format)) for bits in side] for side in factors]
+        for factors, format in ((before, F32), (after, TF32))
+    )
+    pairs = zip(given[0] + given[1], used[0] + used[1], strict=True)
+    changed = sum(x != y and x == x for x, y in pairs)
+    if not changed:
+        return ()
+    exact, kept = (_sum(x * y for x, y in zip(*sides, strict=True)) for sides in (given, used))
+    loss = "" if exact is None or kept is None else f", and the sum loses {shown(exact - kept)}"
+    return (
+        f"The inputs become tf32 first ({rounding or 'truncate'}): {changed} of "
+        f"{2 * len(before[0])} factors change{loss}. The terms and the exact sum below are of the "
+        "tf32 values.",
+    )
+
+
+def _sum(values: Iterable[Fraction | float]) -> Fraction | None:
+    """None if one is Inf or NaN. Adding that would make floats of sums too large for them."""
+    terms = list(values)
+    finite = [x for x in terms if isinstance(x, Fraction)]
+    return sum(finite, Fraction(0)) if len(finite) == len(terms) else None
 
 
 def _value(number: Number) -> Fraction | float:
@@ -141,12 +177,9 @@ def _step(addition: reference.Addition, ks: list[int], addend: str) -> Step:
         dropped = number.value - unit * math.trunc(number.value / unit) if unit else Fraction(0)
         if _value(number) or name == "c":
             terms.append(Term(name, _value(number), dropped))
-    kept, result = (
-        sum((term.value - term.dropped for term in terms), Fraction(0)),
-        _value(addition.result),
-    )
-    lost = kept - result
-    return Step(unit, tuple(terms), result, lost if isinstance(lost, Fraction) else Fraction(0))
+    kept, result = _sum(term.value - term.dropped for term in terms), _value(addition.result)
+    lost = kept - result if kept is not None and isinstance(result, Fraction) else Fraction(0)
+    return Step(unit, tuple(terms), result, lost)
 
 
 def _promote(total: int, chain: int, is_c: bool, format: Format, steps: list[Step]) -> int:
