@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import tcsim
+from support import blackwell
 from tcsim import explain, fragments
 from tcsim.isa import SmemDescriptor, TensorMap
 
@@ -138,6 +139,15 @@ def test_m64_does_not_fill_tensor_memorys_lanes():
     assert lanes == [32 * (row // 16) + row % 16 for row in range(64)]
     assert "lane 33 (warp 1)" in fragments.picture(d).notes[17][0]
     assert fragments.moves_that_fit(d) == ["16x64b", "16x128b", "16x256b", "16x32bx2"]
+
+    for shape, rules in (("16x64b", []), ("32x32b", ["unwritten-read"])):
+        machine = blackwell.allocated(on_finding="collect")
+        machine.smem[:] = 0
+        tile = blackwell.tile()
+        machine.execute(TCGEN05, d=0, a=tile, b=tile, idesc=M64_N64_BF16, enable_input_d=False)
+        machine.execute(f"tcgen05.ld.sync.aligned.{shape}.x1.b32", address=32 << 16, warp=1)
+        assert [finding.rule for finding in machine.findings] == rules
+    assert "lane 48" in machine.findings[0].message
 
 
 @pytest.mark.parametrize(

@@ -10,53 +10,63 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tcsim.isa.errors import InvalidOperand
+from tcsim.isa.pasted import literal
 
-_SWIZZLE = re.compile(r"s(?:w|wizzle)?<(\d{1,2}),(\d{1,2}),(-?\d{1,2})>")
-_POINTER = re.compile(r"smem_ptr\[(\d{1,2})b\](?:\((0x[0-9a-f]{1,16}|unset)\))?")
-_LAYOUT = re.compile(r"(\([\d(),-]+\)):(\([\d(),-]+\))$")
+_SWIZZLE = re.compile(r"s(w|wizzle)?<(\d{1,2}),(\d{1,2}),(-?\d{1,2})>")
+_POINTER = re.compile(r"_?smem_ptr\[(\d{1,2})b\](?:\((\(nil\)|[^(),]*)\))?")
+_LAYOUT = re.compile(r"(\([\d(),-]+\)):(\([\d(),-]+\))[:,.]?$")
+_MODES = {(1, 4, 3): "32B", (2, 4, 3): "64B", (3, 4, 3): "128B", (2, 5, 2): "128B_32B"}
+_STEP_BITS = 256  # of K in one wgmma or tcgen05.mma; twice that for a sparse one's B
 MAX_ELEMENTS = 1 << 20
+
+Offsets = NDArray[np.int64]
 
 
 @dataclass(frozen=True)
 class CuteLayout:
-    offsets: NDArray[np.int64]  # [mode 0, mode 1], in elements; later modes, the stages, are 0
+    offsets: Offsets  # [M or N, K], in elements
     swizzle: tuple[int, ...]  # bits, base and shift
-    pointer_bits: int  # of an element, if there is a pointer; the swizzle then acts on addresses
+    on_bytes: str  # why the swizzle acts on byte addresses; empty if it acts on element offsets
+    bits: int
     pointer: int | None
+    notes: list[str]  # on how its modes were read
 
-    def addresses(self, bits: int, address: int) -> NDArray[np.int64]:
-        if self.pointer_bits:
-            return self._swizzled(address + self.offsets * bits // 8)
-        return address + self._swizzled(self.offsets) * bits // 8
+    def bit_numbers(self, address: int) -> Offsets:
+        if self.on_bytes:
+            byte, bit = np.divmod(self.offsets * self.bits, 8)
+            return np.asarray(8 * self._swizzled(address + byte) + bit)
+        return 8 * address + self._swizzled(self.offsets) * self.bits
 
-    def describe(self, bits: int) -> str:
+    def describe(self) -> str:
         count, base, shift = self.swizzle
         if not count:
             return "The layout has no swizzle."
-        in_bytes = base if self.pointer_bits else base + int(math.log2(bits / 8))
-        mode = {(1, 4, 3): "32B", (2, 4, 3): "64B", (3, 4, 3): "128B", (2, 5, 2): "128B_32B"}.get(
-            (count, in_bytes, shift)
-        )
-        unit = (
-            "byte addresses, since it has smem_ptr"
-            if self.pointer_bits
-            else "element offsets from the tile's start"
-        )
+        wider = int(math.log2(self.bits / 8))
+        mode = _MODES.get((count, base if self.on_bytes else base + wider, shift))
         name = f"the {mode} mode" if mode else "none of the descriptors' modes"
-        other = (
-            f"Swizzle<{count},{in_bytes - int(math.log2(bits / 8))},{shift}> on elements"
-            if self.pointer_bits
-            else f"Sw<{count},{in_bytes},{shift}> on bytes"
+        if self.on_bytes:
+            return (
+                f"Sw<{count},{base},{shift}> acts on byte addresses, since {self.on_bytes}. "
+                f"It is {name}, or Swizzle<{count},{base - wider},{shift}> on elements."
+            )
+        hint = ""
+        if not mode and self.swizzle in _MODES:
+            hint = (
+                f" On bytes it would be the {_MODES[count, base, shift]} mode: if that is meant, "
+                f"write Sw<{count},{base},{shift}> o smem_ptr[{self.bits}b] o ..."
+            )
+        return (
+            f"Sw<{count},{base},{shift}> acts on element offsets from the tile's start. "
+            f"It is {name}, or Sw<{count},{base + wider},{shift}> on bytes.{hint}"
         )
-        return f"Sw<{count},{base},{shift}> acts on {unit}. It is {name}, or {other}."
 
-    def _swizzled(self, values: NDArray[np.int64]) -> NDArray[np.int64]:
+    def _swizzled(self, values: Offsets) -> Offsets:
         count, base, shift = self.swizzle
         moved = values & (1 << count) - 1 << base + max(shift, 0)
         return values ^ (moved >> shift if shift >= 0 else moved << -shift)
 
 
-def parse_cute(text: str) -> CuteLayout:
+def parse_cute(text: str, bits: int) -> CuteLayout:
     compact = re.sub(r"_(?=-?\d)|[\s\"'`;\ufeff]", "", text.lower().replace("\u2218", "o"))
     layout, swizzle, pointer = (
         pattern.search(compact) for pattern in (_LAYOUT, _SWIZZLE, _POINTER)
@@ -68,28 +78,72 @@ def parse_cute(text: str) -> CuteLayout:
     if layout is None:
         raise unreadable
     rest = _POINTER.sub("", _SWIZZLE.sub("", compact[: layout.start()], 1), 1)
-    constant = re.fullmatch(r"(?:[\w ]*[:=])?o*(\d{0,9})o*", rest)
+    constant = re.fullmatch(r"(?:\w*[:=])?o*(\d{0,9})o*", rest)
     try:
         shape, stride = (
             _nested(ast.parse(x.replace(")", ",)").replace(",,", ","), mode="eval").body)
             for x in layout.groups()
         )
-        modes = [
-            _offsets(sizes, steps) for sizes, steps in list(zip(shape, stride, strict=True))[:2]
-        ]
-        rows, columns = modes
+        rows, columns, notes = _rows_and_columns(shape, stride, bits)
     except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError, OverflowError):
         raise unreadable from None
-    numbers = tuple(map(int, swizzle.groups())) if swizzle else (0, 0, 0)
+    numbers = tuple(map(int, swizzle.groups()[1:])) if swizzle else (0, 0, 0)
     if constant is None or len(rows) * len(columns) > MAX_ELEMENTS or sum(map(abs, numbers)) > 40:
         raise unreadable
+    if pointer and int(pointer[1]) != bits:
+        raise InvalidOperand(
+            f"The layout's elements have {pointer[1]} bits, and the operand's {bits}."
+        )
+    on_bytes = ""
+    # In smem_ptr o Sw o layout, the swizzle comes before the pointer is added.
+    if swizzle and pointer and swizzle.start() < pointer.start():
+        on_bytes = "it has smem_ptr"
+    # The DSL moves such a swizzle onto the pointer later. Older C++ also prints S<, but with _0.
+    elif swizzle and not (pointer or swizzle[1]) and numbers in _MODES and _is_dsl(text):
+        on_bytes = "the CuTe DSL prints a descriptor's mode so (for element offsets, write Sw<...>)"
+    # Anything else in the pointer's place, such as unset or a name, is no address.
+    address = literal(pointer[2] or "") if pointer else None
     return CuteLayout(
         int(constant[1] or 0) + rows[:, None] + columns,
         numbers,
-        int(pointer[1]) if pointer else 0,
+        on_bytes,
+        bits,
         # A generic pointer to shared memory has its address in the low bits.
-        int(pointer[2], 16) % (1 << 24) if pointer and pointer[2] not in (None, "unset") else None,
+        None if address is None else address % (1 << 24),
+        notes,
     )
+
+
+def _is_dsl(text: str) -> bool:
+    return bool(re.search(r">\s*[o\u2218]\s*\d+\s*[o\u2218]", text.lower()))
+
+
+def _rows_and_columns(shape: Any, stride: Any, bits: int) -> tuple[Offsets, Offsets, list[str]]:
+    """The modes are (M, K, stages...), or as an MMA partitions them, ((m, k), M, K, stages...)."""
+    modes = list(zip(shape, stride, strict=True))
+    rows, columns, *later = (_offsets(*mode) for mode in modes)
+    notes = []
+    if later and isinstance(shape[0], tuple) and len(shape[0]) == 2:
+        m, k = (_offsets(*part) for part in zip(*modes[0], strict=True))
+        # ((8,16),64,2) has both forms. It is partitioned if k is the contiguous mode, or if m is
+        # and the second mode is no whole number of steps of K.
+        if len(k) * bits in (_STEP_BITS, 2 * _STEP_BITS) and (
+            1 in k or (1 in m and len(columns) * bits % _STEP_BITS)
+        ):
+            rows, columns = (
+                _offsets((shape[0][i], shape[i + 1]), (stride[0][i], stride[i + 1])) for i in (0, 1)
+            )
+            del later[0]
+            notes.append(
+                f"The modes are read as an MMA's partition, ((m, k), M, K): {len(m)} x {len(k)} "
+                f"for each instruction, and {len(rows)} x {len(columns)} in all."
+            )
+    if (stages := math.prod(map(len, later))) > 1:
+        notes.append(
+            f"The tile is {len(rows)} x {len(columns)}. The later modes are read as {stages} "
+            "stages, of which only the first is checked."
+        )
+    return rows, columns, notes
 
 
 def _nested(node: ast.expr) -> Any:
@@ -99,7 +153,7 @@ def _nested(node: ast.expr) -> Any:
     return value
 
 
-def _offsets(sizes: Any, steps: Any) -> NDArray[np.int64]:
+def _offsets(sizes: Any, steps: Any) -> Offsets:
     """Of one mode. Its first part runs fastest."""
     if isinstance(sizes, int):
         if not 0 < sizes <= MAX_ELEMENTS or abs(steps) > 1 << 30:

@@ -12,8 +12,10 @@ from tcsim.fragments.scales import blocked_offsets
 from tcsim.fragments.spaces import Registers
 from tcsim.isa.errors import InvalidOperand
 from tcsim.isa.instructions import Instruction
+from tcsim.isa.parser import parse
 from tcsim.isa.pasted import integer
 from tcsim.isa.targets import Target
+from tcsim.isa.tensor_map import TensorMap
 
 _MAX_SIDE = 4096
 
@@ -32,10 +34,23 @@ def check_fragment(
     origins: for several instructions, [group of threads][instruction], the (row, column) of each
     one's corner. Threads and indices then count on through the groups and the instructions.
     """
-    one = layout(instruction, operand, target=target)
-    if not isinstance(one.space, Registers):
+    form, name = parse(instruction, target), str(operand).strip().upper()[:20]
+    if form.family == "tcgen05":
         raise InvalidOperand(
-            f"{operand} is not in registers. For tcgen05, check against a picture of its ld."
+            f"{name} of {form} is not in registers, so it has no map of threads to check. "
+            "tcsim layout shows where it lies, and which cells a tcgen05.ld gives each thread."
+        )
+    if form.family == "wgmma" and name == "B":
+        raise InvalidOperand(
+            f"B of {form} is never in registers. Describe its tile: a byte address for each (n, k)."
+        )
+    one = layout(instruction, operand, target=target)
+    assert isinstance(one.space, Registers)
+    if isinstance(mapping, str | TensorMap):
+        raise InvalidOperand(
+            f"{name} of {form} is in registers, and the description is of a tile in shared memory. "
+            "Give the (row, column) of each (thread, index), as a function or a table. To compare "
+            "a tile of A or B with the loads that read it, give read."
         )
     corners = integer_table([[(0, 0)]] if origins is None else origins, "origins", 3)
     if (
@@ -64,7 +79,7 @@ def check_fragment(
     if not wrong.any():
         report.notes.append(f"The map is the hardware's, in all {wrong.size:,} elements.")
         return report
-    name, (row, column) = operand.upper(), min(map(tuple, true[wrong].tolist()))
+    row, column = min(map(tuple, true[wrong].tolist()))
     thread, index = np.argwhere(wrong & (true == (row, column)).all(axis=2))[0].tolist()
     takers = np.argwhere((claimed == (row, column)).all(axis=2)).tolist()
     source = "takes it from thread {}, element {}".format(*takers[0]) if takers else "leaves it out"

@@ -22,26 +22,35 @@ _GIVEN = Evidence("documented", "the caller's description")
 
 
 class Written(NamedTuple):
-    addresses: Addresses  # [M or N, K], in bytes
+    bit_numbers: Addresses  # [M or N, K]: 8 times the address, plus the element's lowest bit
     notes: list[str]
+    at_zero: bool  # whether that is only assumed
+
+    @property
+    def addresses(self) -> Addresses:
+        return self.bit_numbers // 8
 
 
 def written_layout(
     written: Any, bits: int, *, address: int | None = None, shape: tuple[int, int] | None = None
 ) -> Layout:
     """A tile's description as a layout, for look-ups and pictures. Elements have `bits` bits."""
-    if integer(bits, "bits") not in (8, 16, 32):
-        raise InvalidOperand(f"bits = {bits}: it must be 8, 16 or 32.")
-    table = read_written(written, int(bits), address, shape).addresses
-    return Layout(SHARED, (8 * table[None]).astype(np.int32), RAW[int(bits)], _GIVEN)
+    if integer(bits, "bits") not in (4, 8, 16, 32):
+        raise InvalidOperand(f"bits = {bits}: it must be 4, 8, 16 or 32.")
+    tile = read_written(written, int(bits), address, shape)
+    require_shape(tile, shape)
+    return Layout(SHARED, tile.bit_numbers[None].astype(np.int32), RAW[int(bits)], _GIVEN)
 
 
 def read_written(
     written: Any, bits: int, address: int | None, shape: tuple[int, int] | None, *,
-    is_b: bool = False, mn_major: bool = False,
+    is_b: bool | None = None, mn_major: bool = False, first_row: int = 0,
 ) -> Written:  # fmt: skip
-    """Triton's B is K x N, and a tensor map's contiguous dimension is M or N if it is MN-major."""
-    start, notes = 0 if address is None else integer(address, "address"), []
+    """`shape` serves a description that has none.
+
+    Triton's B is K x N, and a tensor map's contiguous dimension is M or N if it is MN-major.
+    """
+    start, at_zero = 0 if address is None else integer(address, "address"), address is None
     if not 0 <= start < SHARED.extents[1]:
         raise InvalidOperand(f"address = {start} bytes is outside shared memory.")
     if shape is not None:
@@ -54,32 +63,63 @@ def read_written(
                 f"shape = {shape}: it must be (M or N, K), of at most {MAX_ELEMENTS:,} elements."
             )
         shape = int(shape[0]), int(shape[1])
+    notes: list[str] = []
     table: Any
     if isinstance(written, TensorMap):
-        table = _from_box(written, bits, start)
+        table = _from_box(written, bits, start, notes)
         table = table.T if mn_major else table
     elif isinstance(written, str) and is_triton(text := without_comments(written)):
-        given = shape and (shape[::-1] if is_b else shape)
-        table = triton_addresses(text, given, bits, start)
-        table = table.T if is_b else table
+        table = triton_addresses(text, shape, bits, start, is_b, first_row, notes)
+        table = _from_bytes(table, bits, notes)
     elif isinstance(written, str):
-        cute = parse_cute(without_comments(written))
-        if cute.pointer_bits not in (0, bits):
-            raise InvalidOperand(
-                f"The layout's elements have {cute.pointer_bits} bits, and the operand's {bits}."
-            )
-        table = cute.addresses(bits, (cute.pointer or 0) if address is None else start)
-        notes.append(cute.describe(bits))
+        cute = parse_cute(without_comments(written), bits)
+        notes += [cute.describe(), *cute.notes]
+        if cute.pointer is not None and address is None:
+            start, at_zero = cute.pointer, False
+        elif cute.pointer not in (None, start):
+            notes.append(f"address = {start:#x} takes the place of the pointer, {cute.pointer:#x}.")
+        table = cute.bit_numbers(start)
     elif isinstance(written, Layout) and isinstance(written.space, Shared):
-        table = start + (written.bit_numbers[0].T if is_b else written.bit_numbers[0]) // 8
+        table = 8 * start + (written.bit_numbers[0].T if is_b else written.bit_numbers[0])
+        at_zero = False
+    elif isinstance(written, Layout):
+        raise InvalidOperand(f"written is {written}, and must be in shared memory.")
     else:
         table = tabulated(written, shape) if callable(written) else written
-        table = start + integer_table(table, "written", 2)
-    if table.min() < 0 or table.max() >= SHARED.extents[1]:
+        table = _from_bytes(start + integer_table(table, "written", 2), bits, notes)
+    _require_inside(table // 8)
+    return Written(np.asarray(table, np.int64), notes, at_zero)
+
+
+def require_shape(tile: Written, shape: tuple[int, int] | None) -> None:
+    if shape is not None and tile.bit_numbers.shape != (given := (int(shape[0]), int(shape[1]))):
         raise InvalidOperand(
-            f"written has addresses from {table.min()} to {table.max()}, outside shared memory."
+            f"shape = {given}, and the description's own is {tile.bit_numbers.shape}, as "
+            "(M or N, K). Leave shape out, or make them agree."
         )
-    return Written(np.asarray(table, np.int64), notes)
+
+
+def _require_inside(addresses: Addresses) -> None:
+    if addresses.min() < 0 or addresses.max() >= SHARED.extents[1]:
+        raise InvalidOperand(
+            f"written has addresses from {addresses.min()} to {addresses.max()}, outside shared "
+            "memory."
+        )
+
+
+def _from_bytes(addresses: Addresses, bits: int, notes: list[str]) -> Addresses:
+    """Elements that share a byte fill it from the low bits, in the table's order."""
+    _require_inside(addresses)  # before the product can wrap
+    if bits >= 8:
+        return 8 * addresses
+    notes.append(
+        "Byte addresses do not show the order within a byte, so that is not checked: the lower k "
+        "belongs in the low bits."
+    )
+    order = np.argsort(addresses, axis=None, kind="stable")
+    ordered, rank = addresses.ravel()[order], np.empty_like(order)
+    rank[order] = np.arange(len(order)) - np.searchsorted(ordered, ordered)
+    return np.asarray(8 * addresses + rank.reshape(addresses.shape) * bits % 8)
 
 
 def tabulated(function: Callable[[int, int], Any], shape: tuple[int, ...] | None) -> list[Any]:
@@ -100,9 +140,17 @@ def integer_table(values: Any, name: str, axes: int) -> Addresses:
     return table.astype(np.int64)
 
 
-def _from_box(tensor_map: TensorMap, bits: int, address: int) -> Addresses:
-    """[row, element]. Dimension 1 is the rows; later ones are panels that extend dimension 0."""
-    box = np.atleast_2d(tma.addresses(tensor_map, address))
+def _from_box(tensor_map: TensorMap, bits: int, address: int, notes: list[str]) -> Addresses:
+    """[row, element]. Past dimension 0, the first of over one element is the rows, and later ones
+    are panels that extend dimension 0."""
+    box = tma.addresses(tensor_map, address)
+    box = np.atleast_2d(box.reshape(*(size for size in box.shape[:-1] if size > 1), -1))
+    if box.ndim > 2:
+        notes.append(
+            f"The box is read as {box.shape[-2]} rows, and its later dimensions as "
+            f"{box[..., 0, 0].size} panels that extend dimension 0."
+        )
     rows = np.moveaxis(box, -2, 0).reshape(box.shape[-2], -1)
     every_byte = (rows[..., None] + np.arange(tensor_map.itemsize)).reshape(len(rows), -1)
-    return np.asarray(every_byte[:, np.arange(every_byte.shape[1] * 8 // bits) * bits // 8])
+    byte, bit = np.divmod(np.arange(every_byte.shape[1] * 8 // bits) * bits, 8)
+    return np.asarray(8 * every_byte[:, byte] + bit)
