@@ -1,6 +1,8 @@
 import json
+import time
 from fractions import Fraction
 
+import ml_dtypes
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -88,6 +90,136 @@ def test_rounding_names_the_arithmetic(d):
     assert "sm_80" in found.matches[0]
     assert "sm_90" not in found.message
     assert explain.diff(np.nextafter(d, 0), d, a=A, b=B, c=C).matches == ()
+
+
+def operands(m, n, k, draw="standard_normal"):
+    rng = np.random.default_rng(1)
+    return [getattr(rng, draw)(shape).astype(np.float16) for shape in ((m, k), (k, n))]
+
+
+def without(a, b, ks, c=None):
+    return tcsim.matmul(np.delete(a, ks, 1), np.delete(b, ks, 0), c, target="h100")
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize(
+    ("sizes", "ks", "words"),
+    [
+        ((64, 64, 100), np.r_[96:100], "96-99"),
+        ((64, 64, 100), np.r_[99:100], "99"),
+        ((64, 64, 72), np.r_[60:72], "60-71"),
+        ((16, 8, 4096), np.r_[2048:2064], "2048-2063"),
+        ((16, 8, 4096), np.r_[32:64, 4080:4096], "32-63, 4080-4095"),
+        ((64, 64, 256), np.arange(256).reshape(8, 32)[:, 16:].ravel(), "16-31, 48-63, 80-95"),
+    ],
+)
+def test_missing_products_of_any_extent(sizes, ks, words, dtype):
+    a, b = operands(*sizes)
+    got, expected = (without(a, b, x).astype(dtype) for x in (ks, []))
+    found = explain.diff(got, expected, a=a, b=b)
+    assert found.kind == "k-steps"
+    assert found.message.startswith(f"The products of k = {words}")
+    assert "That is in" not in found.message
+
+
+@pytest.mark.parametrize(
+    ("mask", "words"),
+    [
+        (ROW // 8 % 4 == 1, "in rows 8-15, 40-47, columns 0-63."),
+        (ROW // 32 == COLUMN // 32, "in some elements of rows 0-63, columns 0-63."),
+    ],
+)
+def test_a_step_that_is_missing_in_some_elements(d, mask, words):
+    found = explain.diff(np.where(mask, without(A, B, np.r_[16:32], C), d), d, a=A, b=B, c=C)
+    assert f"k = 16-31 are missing. That is {words}" in found.message
+
+
+@pytest.mark.parametrize(("draw", "k", "c"), [("random", 8192, 0), ("standard_normal", 128, 1e4)])
+def test_a_small_missing_step_is_not_rounding(draw, k, c):
+    (a, b), c = operands(32, 32, k, draw), np.full((32, 32), c, np.float32)
+    got, expected = without(a, b, np.r_[48:64], c), without(a, b, [], c)
+    assert np.abs(got - expected).max() < 2**-8 * expected.max()
+    assert "k = 48-63 are missing" in explain.diff(got, expected, a=a, b=b, c=c).message
+    assert explain.diff(got, expected).kind == "unexplained"
+
+
+def test_no_step_is_named_without_evidence(d):
+    ones = np.ones((64, 64), np.float16)
+    found = explain.diff(48 * ones, 64 * ones, a=ones, b=ones)
+    assert "as if 16 products were missing; these inputs do not show which" in found.message
+    a, b = operands(32, 32, 4096, "random")
+    right = without(a, b, []).astype(np.float16)
+    assert explain.diff(right / 2, right, a=a, b=b).kind == "unexplained"
+    found = explain.diff(d, without(A, B, np.r_[:16], C), a=A, b=B, c=C)
+    assert found.kind == "unexplained"
+    assert "expected values are not known to follow" in found.message
+
+
+@pytest.mark.parametrize("target", ["h100", "a100"])
+def test_a_small_element_that_is_zeroed_is_not_rounding(d, target):
+    got = tcsim.matmul(A, B, C, target=target)
+    got.flat[np.abs(d).argmin()] = 0
+    found = explain.diff(got, d, a=A, b=B, c=C, instruction=WGMMA)
+    assert found.kind == "unexplained"
+    assert "In 1 of them the result is zero" in found.message
+
+
+def test_scattered_errors_are_not_confined():
+    rng = np.random.default_rng(2)
+    expected = rng.standard_normal((256, 256)).astype(ml_dtypes.bfloat16)
+    few = rng.random(expected.shape) < 0.001
+    last_bits = (bits(expected) ^ few).view(expected.dtype)
+    assert explain.diff(last_bits, expected, instruction=WGMMA).kind == "rounding"
+    large = np.where(few, expected + expected.dtype.type(9), expected)
+    assert explain.diff(large, expected, instruction=WGMMA).kind == "unexplained"
+    assert explain.diff(large[:16] * 2, expected[:16] * 3, instruction=WGMMA).kind == "unexplained"
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "kind", "words"),
+    [
+        (ROW % 32, COLUMN, "rows-copied", "copies of others: 32-63 holds 0-31"),
+        (ROW, COLUMN & ~1, "columns-copied", "1 holds 0; 3 holds 2"),
+        (ROW, COLUMN % np.where(ROW < 32, 32, 64), "blocks-copied", "(0, 32) holds what"),
+    ],
+)
+def test_copies_are_no_permutation(d, rows, columns, kind, words):
+    found = explain.diff(d[rows, columns], d)
+    assert found.kind == kind
+    assert words in found.message
+    assert "values are right" not in found.message
+
+
+def test_every_matrix_of_a_batch_counts(d):
+    other, context = tcsim.matmul(A, B, C, target="a100"), {"a": A, "b": B, "c": C}
+    expected = np.stack([d, d, d])
+    found = explain.diff(np.stack([other, d, d.T]), expected, **context)
+    assert (found.kind, found.matches) == ("transposed", ())
+    assert found.message.startswith("Matrix 2: The result is transposed. Matrix 0: The diff")
+    assert explain.diff(np.stack([d[::-1], d, d.T]), expected).kind == "mixed"
+    assert explain.diff(np.stack([other, d, d]), expected, **context).matches == ()
+    assert "sm_80" in explain.diff(np.stack([other] * 3), expected, **context).matches[0]
+    found = explain.diff(np.stack([C, d, -d]), np.stack([d, C, -d]))
+    assert "matrices 0 and 1 are swapped" in found.message
+    many = np.tile(d[:8, :8], (200, 1, 1))
+    got = np.nextafter(many, 0)
+    got[199, 3, 3] = 0
+    assert explain.diff(got, many).message.startswith("Matrix 199: The errors follow no")
+
+
+def test_distances_across_zero():
+    expected = np.float32([[1, 1e-45, -2]])
+    assert explain.diff(expected * np.float32([1, -1, 1]), expected).max_ulps == 2
+
+
+def test_a_large_result_takes_a_few_passes():
+    expected = np.random.default_rng(0).standard_normal((2048, 2048), np.float32)
+    start = time.process_time()
+    np.abs(expected.astype(float) - expected).max()
+    one_pass, start = time.process_time() - start, time.process_time()
+    assert explain.diff(np.nextafter(expected, 0), expected).max_ulps == 1
+    assert explain.diff(expected[::-1] + 1, expected).kind == "unexplained"
+    assert time.process_time() - start < 150 * one_pass
 
 
 def test_nothing_but_equal_bits_passes(d):

@@ -1,34 +1,38 @@
 """What kind of wrong a result is."""
 
-import warnings
-from collections.abc import Iterator
+import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from itertools import product
 from typing import Any
 
 import numpy as np
 
-from tcsim.explain.rearranged import Values, rearrangement, spans_of
+from tcsim.explain.closeness import Gap, Mask, Values, largest_at, max_ulps
+from tcsim.explain.k_steps import wrong_steps
+from tcsim.explain.provenance import arithmetics, corner
+from tcsim.explain.rearranged import moved_matrices, rearrangement, spans_of
 from tcsim.fragments.lookup import layout
 from tcsim.fragments.pictures import RIGHT, WRONG, Picture
-from tcsim.isa.errors import Error, InvalidOperand
+from tcsim.isa.errors import InvalidOperand
 from tcsim.isa.instructions import Instruction, Mma
 from tcsim.isa.parser import parse
 from tcsim.isa.targets import CHIPS, WARP_SIZE, Target
 from tcsim.numerics.arrays import UNSIGNED, Array, as_array, bits_of
-from tcsim.numerics.chips import SIBLINGS
 from tcsim.numerics.conversions import exact_values
-from tcsim.numerics.product import matmul
 from tcsim.numerics.selection import FAMILIES
 
-_PICTURE_SIDE, _CORNER, _SAMPLE, _MAX_STEPS = 64, 24, 8192, 2048
-_CHUNKS = None, 32, 64, 128, 256, 512, 1024
+_PICTURE_SIDE = 64
+_MAX_MATRICES, _SHOWN = 64, 4  # of a batch: those that are diagnosed, and the messages
+_CHANCE = 1e-6  # that scattered errors pass for confined ones
+
+Verdict = tuple[str, str]  # a kind and its message
+Form = tuple[Mma, Any] | None  # with a target that has it
 
 
 @dataclass(frozen=True, repr=False)
 class Diagnosis:
-    """kind: equal, rounding, transposed, rows-, columns-, blocks- or elements-permuted, k-steps,
-    confined or unexplained. A notebook shows the map of `wrong`."""
+    """kind: equal, rounding, transposed, k-steps, confined, unexplained, mixed, or one such as
+    rows-permuted or blocks-copied; see docs/compare.md. A notebook shows the map of `wrong`."""
 
     kind: str
     message: str
@@ -81,25 +85,25 @@ def diff(
     """
     got, expected = _comparable(got, expected)
     if got.shape != expected.shape:
-        found = (
-            got.ndim == 2 == expected.ndim and got.size and rearrangement(*_finite(got, expected))
-        )
-        if not found:
-            raise InvalidOperand(f"got is {got.shape} and expected is {expected.shape}.")
-        return Diagnosis(*found, np.ones(got.shape, bool))
+        if got.ndim == 2 and got.size and got.shape == expected.T.shape:
+            with np.errstate(all="ignore"):
+                gap = Gap(got, expected.T)
+                if gap.share <= gap.coarse:
+                    message = "The result is transposed."
+                    return Diagnosis("transposed", message, np.ones(got.shape, bool))
+        raise InvalidOperand(f"got is {got.shape} and expected is {expected.shape}.")
     wrong = np.asarray(bits_of(got) != bits_of(expected))
     if not wrong.any():
         return Diagnosis("equal", f"All {got.size:,} elements are equal in every bit.", wrong)
-    first = tuple(np.argwhere(wrong)[0].tolist())
+    first = largest_at(wrong)
     values = (f"{x[first]} ({bits_of(x)[first]:#0{2 + 2 * x.itemsize}x})" for x in (got, expected))
     count = "{:,} of {:,} elements differ. The first is {}: {} where {} is expected.".format(
         wrong.sum(), wrong.size, first, *values
     )
-    # Of a batch, the first matrix that differs is diagnosed.
-    one, other = (np.atleast_2d(x[first[:-2]]) for x in (got, expected))
-    inputs = _inputs(a, b, c, got.shape, first[:-2])
-    kind, why, matches = _classify(one, other, inputs, _form(instruction, target))
-    ulps = _ulps(got, expected) if kind == "rounding" else None
+    inputs, form = _inputs(a, b, c, got.shape), _form(instruction, target)
+    with np.errstate(all="ignore"):
+        kind, why, matches = _diagnose(np.atleast_2d(got), np.atleast_2d(expected), inputs, form)
+        ulps = max_ulps(np.atleast_1d(got), np.atleast_1d(expected)) if kind == "rounding" else None
     distance = f" The largest distance is {ulps:,} ulps." if ulps is not None else ""
     return Diagnosis(kind, f"{why}{distance} {count}", wrong, ulps, matches)
 
@@ -126,18 +130,7 @@ def _comparable(got: Any, expected: Any) -> tuple[Array, Array]:
     return one, other
 
 
-def _finite(got: Array, expected: Array) -> tuple[Values, Values, float]:
-    """As float64, with large stand-ins for Inf and NaN, and the most that rounding explains."""
-    with np.errstate(invalid="ignore"):
-        one, other = got.astype(np.float64), expected.astype(np.float64)
-    scale = float(np.abs(other[np.isfinite(other)]).max(initial=0))
-    share = 0 if got.dtype.kind in "iub" else {8: 2.0**-40, 4: 2.0**-8}.get(got.itemsize, 2.0**-5)
-    far = min(4 * scale + 1, 1e300)
-    one, other = (np.nan_to_num(x, nan=3 * far, posinf=far, neginf=-far) for x in (one, other))
-    return one, other, scale * share
-
-
-def _inputs(a: Any, b: Any, c: Any, shape: tuple[int, ...], item: tuple[int, ...]) -> list[Array]:
+def _inputs(a: Any, b: Any, c: Any, shape: tuple[int, ...]) -> list[Array]:
     if a is None and b is None:
         return []
     left, right = as_array(a, "a"), as_array(b, "b")
@@ -150,16 +143,14 @@ def _inputs(a: Any, b: Any, c: Any, shape: tuple[int, ...], item: tuple[int, ...
         ]
         if left.shape[-2:] != (m, k) or right.shape[-2:] != (k, n):
             raise ValueError
-        return [np.broadcast_to(x, (*batch, *sides))[item] for x, sides in given]
+        return [np.broadcast_to(x, (*batch, *sides)) for x, sides in given]
     except (ValueError, IndexError):
         raise InvalidOperand(
             f"a is {left.shape} and b is {right.shape}; with c, they must give {shape}."
         ) from None
 
 
-def _form(
-    instruction: str | Instruction | None, target: str | Target | None
-) -> tuple[Mma, Any] | None:
+def _form(instruction: str | Instruction | None, target: str | Target | None) -> Form:
     if instruction is None or str(instruction).strip().lower() in FAMILIES:
         return None
     form = parse(instruction, target)
@@ -170,180 +161,125 @@ def _form(
     )
 
 
-def _classify(
-    got: Array, expected: Array, inputs: list[Array], form: tuple[Mma, Any] | None
+def _diagnose(
+    got: Array, expected: Array, inputs: list[Array], form: Form
 ) -> tuple[str, str, tuple[str, ...]]:
-    one, other, tolerance = _finite(got, expected)
-    far = np.abs(one - other) > tolerance
-    exact = bits_of(got) != bits_of(expected)
-    # Rounding moves many elements a little. A few that move among exact ones are something else.
-    if not far.any() and not (
-        found := rearrangement(one, other, 0) if (one != other).any() else None
-    ):
-        if (one == other).all():
-            return "rounding", "Only the signs of zeros or the bits of NaNs differ.", ()
-        matches = tuple(_arithmetics(got, exact, *inputs)) if inputs else ()
-        if matches:
-            return (
-                "rounding",
-                f"It is rounding only: these are the bits of {'; '.join(matches)}.",
-                matches,
-            )
-        if not (confined := _confinement(exact, form)) or exact.sum() < 32:
-            whose = (
-                "No arithmetic that tcsim knows gives these bits."
-                if inputs
-                else "Give a and b to learn whose."
-            )
-            return "rounding", f"The differences are small enough to be rounding. {whose}", ()
-        return "confined", confined, ()
-    if found := rearrangement(one, other, 0) or rearrangement(one, other, tolerance):
-        return *found, ()
-    if inputs and (steps := _steps(one, other, tolerance, *inputs)):
-        return "k-steps", steps, ()
-    if inputs and (matches := tuple(_arithmetics(got, exact, *inputs))):
-        return (
-            "rounding",
-            f"It is rounding only: these are the bits of {'; '.join(matches)}.",
-            matches,
-        )
-    zeros = " They are all zero, as if never written." * (not one[far].any())
-    if confined := _confinement(exact, form) or _confinement(far, form):
-        return "confined", confined + zeros, ()
-    hint = "" if inputs and form else " The inputs and the instruction may tell more."
-    return "unexplained", f"The errors are beyond rounding, in no known pattern.{zeros}{hint}", ()
-
-
-def _arithmetics(
-    got: Array, wrong: Array, a: Array, b: Array, c: Array | None = None
-) -> Iterator[str]:
-    """Each is tried on a corner around the first difference, and only then on the whole."""
-    row, column = np.argwhere(wrong)[0].tolist()
-    corner = slice(row, row + _CORNER), slice(column, column + _CORNER)
-    roundings = ("truncate", "nearest_even", "nearest_away") if a.dtype == np.float32 else (None,)
-    found: dict[str, list[str]] = {}
-    for chunk in (x for x in _CHUNKS if x is None or x < a.shape[1]):
-        for chip, family, tf32 in product(CHIPS, FAMILIES, roundings):
-            options: dict[str, Any] = {
-                "target": chip,
-                "instruction": family,
-                "chunk_k": chunk,
-                "tf32": tf32,
-            }
-            if chip.sm not in SIBLINGS and all(
-                _gives(got, x, a, b, c, options) for x in (corner, (slice(None),) * 2)
-            ):
-                how = "".join(
-                    f", {name}={options[name]!r}" for name in ("chunk_k", "tf32") if options[name]
-                )
-                found.setdefault(f"{family}{how}", []).append(chip.name)
-        if found:
-            break
-    return (f"{how} on {', '.join(chips)}" for how, chips in found.items())
-
-
-def _gives(
-    got: Array,
-    part: tuple[slice, ...],
-    a: Array,
-    b: Array,
-    c: Array | None,
-    options: dict[str, Any],
-) -> bool:
-    """Also if the accumulator was wider, and an epilogue rounded it."""
-    for out_dtype in (got.dtype, None):
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                d = matmul(
-                    a[part[0]],
-                    b[:, part[1]],
-                    None if c is None else c[part],
-                    out_dtype=out_dtype,
-                    **options,
-                )
-                if np.array_equal(bits_of(d.astype(got.dtype)), bits_of(got[part])):
-                    return True
-        except Error:
-            continue
-        if got.itemsize >= 4:
-            break
-    return False
-
-
-def _steps(
-    got: Values, expected: Values, tolerance: float, a: Array, b: Array, c: Array | None = None
-) -> str:
-    """Fit the error as a whole number of times each 32 bytes of K, and C."""
-    rows, columns = np.nonzero(np.abs(got - expected) > tolerance)
-    size, k = max(4, 32 // a.itemsize), a.shape[1]
-    size *= -(-k // (size * _MAX_STEPS)) or 1
-    left, right = np.nan_to_num(exact_values(a)), np.nan_to_num(exact_values(b))
-    # All of the block that has the errors, so that there are more equations than steps.
-    box = slice(rows.min(), rows.max() + 1), slice(columns.min(), columns.max() + 1)
-    i, j = (x.ravel() for x in np.mgrid[box])
-    i, j = (x[:: -(-len(i) // _SAMPLE) | 1] for x in (i, j))
-    parts = [
-        np.einsum("ek,ke->e", left[i, s : s + size], right[s : s + size, j])
-        for s in range(0, k, size)
-    ]
-    terms = np.column_stack(
-        [*parts, np.nan_to_num(exact_values(c))[i, j] if c is not None else 0.0 * i]
+    gap = Gap(got, expected)
+    if not gap.error.any():
+        if got.dtype.kind in "iu":
+            return "unexplained", "The integers differ in their low bits.", ()
+        return "rounding", "Only the signs of zeros or the bits of NaNs differ.", ()
+    if inputs and (matches := arithmetics(got, inputs, gap.worst)):
+        whose = "; ".join(matches)
+        if _is_a_product(expected, inputs, gap.worst):
+            return "rounding", f"It is rounding only: these are the bits of {whose}.", matches
+        doubt = "The expected values are not known to follow from these inputs."
+        return "unexplained", f"These are the bits of {whose}. {doubt}", matches
+    kind, why = (
+        _of_matrix(gap, inputs, form)
+        if got.ndim == 2
+        else _of_batch(gap, got, expected, inputs, form)
     )
-    error = (got - expected)[i, j]
-    if len(i) < 2 * terms.shape[1] or not np.isfinite(terms).all():
-        return ""
-    times = np.rint(np.linalg.lstsq(terms, error)[0])
-    if (
-        not times.any()
-        or np.abs(terms @ times - error).max() > tolerance
-        or (times[:-1] == -1).all()
-    ):
-        return ""
-    sentences = []
-    for count in np.unique(times[times != 0]):
-        effect = {-1: "missing", 1: "added twice", -2: "subtracted"}.get(
-            int(count), f"added {int(count) + 1} times"
-        )
-        if (ks := np.flatnonzero(np.repeat(times[:-1] == count, size)[:k])).size:
-            sentences.append(f"The products of k = {spans_of(ks)} are {effect}.")
-        sentences += [f"C is {effect}."] * bool(times[-1] == count)
-    whole = got[box].shape == got.shape
-    down, across = (f"{side.start}-{side.stop - 1}" for side in box)
-    where = f" That is in rows {down}, columns {across}."
-    return " ".join(sentences) + where * (not whole)
+    if kind in ("rounding", "unexplained") and inputs:
+        why += " No arithmetic that tcsim knows gives these bits."
+    elif kind in ("rounding", "unexplained"):
+        why += " Give a and b to test for steps of K, and for each chip's rounding."
+    if kind == "unexplained" and not form:
+        why += " The instruction may tell more."
+    return kind, why, ()
 
 
-def _confinement(wrong: Array, form: tuple[Mma, Any] | None) -> str:
-    """An axis counts if the errors use at most half of its values."""
-    rows, columns = np.nonzero(wrong)
-    axes = {"rows": (rows, len(wrong)), "columns": (columns, wrong.shape[1])}
-    if form:
-        found = layout(form[0], "D", target=form[1])
-        threads, count, bits = found.space.extents
-        thread, register = np.divmod(
-            found.bit_numbers[0][rows % form[0].m, columns % form[0].n] // bits, count
-        )
-        warp, lane = np.divmod(thread, WARP_SIZE)
-        axes = {
-            "warps": (warp, threads // WARP_SIZE),
-            "lanes": (lane, WARP_SIZE),
-            "registers": (register, count),
-        } | axes
-    used = {name: (np.unique(values), total) for name, (values, total) in axes.items()}
-    kept = [
-        f"{name} {spans_of(values)}"
-        for name, (values, total) in used.items()
-        if 2 * len(values) <= total
+def _is_a_product(d: Array, inputs: list[Array], at: tuple[int, ...]) -> bool:
+    """Around one element: near the exact product, or with some chip's bits."""
+    part, operands = corner(at, d, inputs)
+    a, b, *c = map(exact_values, operands)
+    gap = Gap(part, (a @ b + sum(c)).astype(d.dtype))
+    return gap.share <= gap.fine or bool(arithmetics(part, operands, (0, 0)))
+
+
+def _of_batch(gap: Gap, got: Array, expected: Array, inputs: list[Array], form: Form) -> Verdict:
+    if found := _moved(gap, moved_matrices):
+        return found
+    shares = gap.shares.max(axis=(-2, -1))
+    order = np.argsort(-shares, axis=None, kind="stable")
+    order = order[gap.error.any(axis=(-2, -1)).ravel()[order]]
+    groups: dict[Verdict, list[int]] = {}
+    for number in order[:_MAX_MATRICES].tolist():
+        at = np.unravel_index(number, shares.shape)
+        found = _of_matrix(Gap(got[at], expected[at]), [x[at] for x in inputs], form)
+        groups.setdefault(found, []).append(number)
+    verdicts = sorted(groups, key=lambda verdict: verdict[0] == "rounding")
+    sentences = [
+        f"{'Matrices' if len(groups[x]) > 1 else 'Matrix'} {spans_of(sorted(groups[x]))}: {x[1]}"
+        for x in verdicts[:_SHOWN]
     ]
+    if rest := len(order) - sum(len(groups[x]) for x in verdicts[:_SHOWN]):
+        sentences.append(f"{rest:,} more matrices differ, and are not described.")
+    kinds = {kind for kind, _ in verdicts if kind != "rounding"} or {"rounding"}
+    return kinds.pop() if len(kinds) == 1 else "mixed", " ".join(sentences)
+
+
+def _moved(gap: Gap, search: Callable[[Values, Values, float], Verdict | None]) -> Verdict | None:
+    if found := search(gap.got, gap.expected, 0):
+        return found
+    # A tolerance near the errors themselves would let any part pass for any other.
+    tolerance = min(gap.coarse * gap.scale, float(np.abs(gap.error).max()) / 16)
+    if gap.share > gap.fine and tolerance and (found := search(gap.got, gap.expected, tolerance)):
+        return found[0], f"{found[1]} The values also differ a little, as by rounding."
+    return None
+
+
+def _of_matrix(gap: Gap, inputs: list[Array], form: Form) -> Verdict:
+    if found := _moved(gap, rearrangement):
+        return found
+    if inputs and (steps := wrong_steps(gap, *inputs)):
+        return "k-steps", steps
+    if gap.share <= gap.fine:
+        return "rounding", "The differences are small enough to be rounding."
+    notable, large = gap.shares > gap.fine, gap.shares > gap.coarse
+    if not large.any():
+        size = (
+            f"The differences are small, below 2^{math.floor(math.log2(gap.share)) + 1} of the "
+            f"values, but more than {gap.dtype} usually loses. Narrower inputs or sums do that, "
+            "and so does a fault such as one step of a long K."
+        )
+    elif gap.got[large].any():
+        size = "They are larger than rounding usually is."
+    else:
+        size = f"In {large.sum():,} of them the result is zero, as if never written."
+    # Among errors of many sizes, those above a line gather wherever the values are small.
+    for mask in (notable, large):
+        stands_out = (
+            mask.any() and 8 * gap.shares.max(where=~mask, initial=0) < gap.shares[mask].mean()
+        )
+        if stands_out and (confined := _confinement(mask, form)):
+            return "confined", f"{confined} {size}"
+    return "unexplained", f"The errors follow no known pattern. {size}"
+
+
+def _confinement(wrong: Mask, form: Form) -> str:
+    """An axis counts if the errors keep to at most half of the elements, and not by chance."""
+    m, n = wrong.shape
+    axes = {"rows": (np.arange(m), wrong.any(axis=1), np.ones(m))}
+    axes["columns"] = np.arange(n), wrong.any(axis=0), np.ones(n)
+    if form:
+        found, (height, width) = layout(form[0], "D", target=form[1]), (form[0].m, form[0].n)
+        _, count, bits = found.space.extents
+        thread, register = np.divmod(found.bit_numbers[0].ravel() // bits, count)
+        hits, weights = (
+            np.pad(x, ((0, -m % height), (0, -n % width)))
+            .reshape(-1, height, -(-n // width), width)
+            .sum(axis=(0, 2))
+            .ravel()
+            for x in (wrong, np.ones_like(wrong))
+        )
+        places = {"warps": thread // WARP_SIZE, "lanes": thread % WARP_SIZE, "registers": register}
+        axes = {name: (x, hits > 0, weights) for name, x in places.items()} | axes
+    kept = []
+    for name, (values, hit, weights) in axes.items():
+        used = np.unique(values[hit])
+        share = weights[np.isin(values, used)].sum() / weights.sum()
+        ways = math.comb(len(np.unique(values)), len(used)) if share <= 0.5 else 0
+        if ways and math.log(ways) + wrong.sum() * math.log(share) < math.log(_CHANCE):
+            kept.append(f"{name} {spans_of(used)}")
     return f"The errors keep to {'; '.join(kept)}." if kept else ""
-
-
-def _ulps(got: Array, expected: Array) -> int:
-    def ordinal(array: Array) -> Array:
-        words = bits_of(array)[differs].astype(object)
-        sign = 1 << 8 * array.itemsize - 1
-        return np.asarray(np.where(words >= sign, sign - words, words))
-
-    with np.errstate(invalid="ignore"):
-        differs = (got != expected) & (got == got) & (expected == expected)
-    return int(np.abs(ordinal(got) - ordinal(expected)).max(initial=0))

@@ -14,7 +14,7 @@ from tcsim.fragments.table import Layout
 from tcsim.isa.errors import InvalidOperand
 from tcsim.isa.evidence import Evidence
 from tcsim.isa.formats import RAW
-from tcsim.isa.pasted import integer, without_comments
+from tcsim.isa.pasted import MAX_TEXT, integer, without_comments
 from tcsim.isa.tensor_map import TensorMap
 
 Addresses = NDArray[np.int64]
@@ -63,6 +63,10 @@ def read_written(
                 f"shape = {shape}: it must be (M or N, K), of at most {MAX_ELEMENTS:,} elements."
             )
         shape = int(shape[0]), int(shape[1])
+    if isinstance(written, str) and len(written) > MAX_TEXT:
+        raise InvalidOperand(
+            f"The text has over {MAX_TEXT:,} characters. Give only the tile's layout and type."
+        )
     notes: list[str] = []
     table: Any
     if isinstance(written, TensorMap):
