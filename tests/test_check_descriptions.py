@@ -78,6 +78,7 @@ def test_each_operand_of_a_triton_product_has_its_own_layout(text):
         (ALIASES + LEFT, {"shape": (64, 32)}, r"own is \(64, 64\)"),
         (CUTE, {"shape": (64, 32)}, r"own is \(64, 64\)"),
         pytest.param(ALIASES + DOT * 1000, {}, "only the tile's layout", id="too long"),
+        (ALIASES + "!ttg.memdesc<64x64xf16>", {}, "names no layout"),
         (ALIASES + LEFT[:-12], {}, "cut short"),
         (ALIASES + memdesc("64x64xf16", "#shared", ", 32x64"), {}, "no slice"),
         (ALIASES + DOT.replace(LEFT, "tensor<64x64xf16, #dot>"), {}, "not in shared memory"),

@@ -189,14 +189,21 @@ def test_refusals(written, options, words):
 
 @pytest.mark.parametrize(
     "text",
-    [CUTE, json.dumps(BOX, indent=1), f"#shared = {TRITON}\n!ttg.memdesc<3x64x64xf16, #shared>"],
+    [
+        CUTE,
+        json.dumps(BOX, indent=1),
+        f"// A\n```json\n{json.dumps(BOX)}\n```",
+        f"#shared = {TRITON}\n!ttg.memdesc<3x64x64xf16, #shared>",
+    ],
 )
 def test_the_command(cli, tmp_path, text):
-    (tmp_path / "tile.txt").write_text(text + "\n", "utf-8-sig", newline="\r\n")
-    for written in (text, "tile.txt"):
+    (tmp_path / "tile (1).txt").write_text(text + "\n", "utf-8-sig", newline="\r\n")
+    for written in (text, "tile (1).txt"):
         command = "check", WGMMA, "A", "--written", written, "--address", "0x400", "--json"
         status, printed, _ = cli(*command)
         assert (status, json.loads(printed)["descriptors"]) == (0, list(map(hex, WORDS)))
     status, printed, _ = cli(*command, "--descriptor", ", ".join(hex(x ^ 3 << 62) for x in WORDS))
     assert (status, json.loads(printed)["findings"][0]["rule"]) == (1, "swizzle-mismatch")
     assert cli("check", WGMMA, "A", "--written", "missing.txt")[0] == 2
+    (tmp_path / "empty.txt").touch()
+    assert "empty.txt is empty" in cli("check", WGMMA, "A", "--written", "empty.txt")[2]

@@ -1,6 +1,8 @@
 """tcsim check and tcsim banks"""
 
 import json
+import os
+import re
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
@@ -69,7 +71,8 @@ def description(text: str) -> Any:
         from tcsim.files.arrays import read_arrays
 
         return read_arrays(Path(text))[""]
-    if not set(text) & set("(<{"):
+    # Path.is_file would raise for a layout's text that is too long to be a name.
+    if os.path.isfile(text) or not set(text) & set("(<{"):  # noqa: PTH113
         try:
             with Path(text).open("rb") as file:
                 content = file.read(_MAX_TEXT_BYTES)
@@ -77,11 +80,14 @@ def description(text: str) -> Any:
             raise FileError(f"{text[:80]} is no layout, and as a file: {error.strerror}.") from None
         if b"\0" in content:
             raise FileError(f"{text} is not UTF-8 text. Save it as UTF-8.")
-        text = content.decode("utf-8-sig", "replace")
-    if not text.lstrip().startswith("{"):
+        name, text = text, content.decode("utf-8-sig", "replace")
+        if not text.strip():
+            raise FileError(f"{name} is empty.")
+    start = re.search(r'\A\s*\{|\{\s*"\w+"\s*:', text)
+    if start is None:
         return text
     try:
-        return TensorMap(**json.loads(text))
+        return TensorMap(**json.loads(text[start.start() : text.rfind("}") + 1]))
     except (ValueError, TypeError, RecursionError) as error:
         raise InvalidOperand(
             'A tensor map is JSON such as {"dtype": "f16", "dims": [512, 512], "strides": [1024], '

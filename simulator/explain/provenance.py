@@ -36,7 +36,7 @@ def arithmetics(d: Array, inputs: list[Array], at: tuple[int, ...]) -> tuple[str
     verdicts: dict[Any, bool] = {}  # many chips and families share one recipe
     found: dict[str, dict[str, None]] = {}
     for chunk in (x for x in _CHUNKS if x is None or x < inputs[0].shape[-1]):
-        for chip, family, tf32, dtype in product(chips, sorted(FAMILIES), roundings, accumulators):
+        for chip, family, tf32, dtype in product(chips, FAMILIES, roundings, accumulators):
             extras: dict[str, Any] = {"chunk_k": chunk, "tf32": tf32}
             options: dict[str, Any] = dict(extras, target=chip, instruction=family, out_dtype=dtype)
             with warnings.catch_warnings(action="ignore"):

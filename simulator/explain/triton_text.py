@@ -111,6 +111,11 @@ def _buffer(match: re.Match[str], definitions: list[tuple[str, str]]) -> _Buffer
         else {encoding for alias, encoding in definitions if alias == name}
         or {encoding for alias, encoding in definitions if not alias or not name}
     )
+    if len(found) != 1 and not name:
+        raise InvalidOperand(
+            f"The memdesc names no layout, and the text defines {len(found)}. Give it as Triton "
+            "prints it, such as !ttg.memdesc<64x64xf16, #shared, #smem>, with #shared's definition."
+        )
     if len(found) != 1:
         raise InvalidOperand(
             f"The memdesc's layout is the alias {name[:40]}, which has {len(found)} definitions "
