@@ -17,7 +17,7 @@ __all__ = ["addresses", "load"]
 
 _ALIGNMENT = 128  # bytes, of the destination (PTX ISA, cp.async.bulk.tensor)
 _MAX_BYTES = 1 << 18
-_NAN_FILL = (0xF7, 0x7F)  # the bytes that are repeated, whatever the type
+NAN_FILL = (0xF7, 0x7F)  # the bytes that are repeated, whatever the type
 
 
 def addresses(tensor_map: TensorMap, address: int = 0) -> NDArray[np.int64]:
@@ -89,6 +89,6 @@ def load(
             f"The box reaches byte {last:,}, and tensor has {source.nbytes:,} bytes."
         )
     within = np.arange(size)
-    image[targets[..., None] + within] = np.resize(_NAN_FILL, size) * (tensor_map.oob_fill == "nan")
+    image[targets[..., None] + within] = np.resize(NAN_FILL, size) * (tensor_map.oob_fill == "nan")
     sources = np.asarray(offsets, np.int64)[:, None] + within
     image[targets[inside][:, None] + within] = source.reshape(-1).view(np.uint8)[sources]

@@ -58,6 +58,11 @@ def _format(target: Target) -> BitFields:
     return _FORMATS[target.sm]
 
 
+def without_reserved_bits(word: int, target: Target) -> int:
+    """As the hardware reads it. Compilers let sums carry into the bits between the fields."""
+    return word & sum(field.mask for field in _format(target).fields)
+
+
 @dataclass(frozen=True, kw_only=True)
 class SmemDescriptor:
     """Addresses and offsets are in bytes; the encoded word counts them in 16-byte units."""

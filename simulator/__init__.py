@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tcsim import explain, fragments, hardware, isa, scaling, sparse, testing, tiles, wmma
+    from tcsim import explain, fragments, hardware, isa, ptx, scaling, sparse, testing, tiles, wmma
     from tcsim.explain.layout_check import check_layout
     from tcsim.isa.errors import (
         Error,
@@ -49,6 +49,7 @@ __all__ = [
     "isa",
     "matmul",
     "pack",
+    "ptx",
     "scaling",
     "set_threads",
     "sparse",

@@ -110,7 +110,8 @@ def explain(
         | {"terms": [{key: str(value) for key, value in x._asdict().items()} for x in step.terms]}
         for step in found.steps
     ]
-    output.finish(as_json, {"bits": f"{found.bits:#x}", "steps": steps}, [str(found)])
+    data = {"bits": f"{found.bits:#x}", "steps": steps, "notes": list(found.notes)}
+    output.finish(as_json, data, [str(found)])
 
 
 def _arguments(given: dict[str, Any]) -> tuple["OperandFiles", dict[str, Any]]:

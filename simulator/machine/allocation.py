@@ -144,13 +144,13 @@ def _count(columns: int) -> int:
 
 
 def _ctas(call: Call, form: Control) -> list[int]:
-    return [0, 1] if form.cta_group == 2 else [call.cta]
+    return [call.cta & ~1, call.cta | 1] if form.cta_group == 2 else [call.cta]
 
 
 def _offer(call: Call, form: Control, result: int, *arguments: int) -> None:
     """Both CTAs of a pair run the instruction. One call does the work; the other's is optional."""
     if form.cta_group == 2:
-        call.core.kept(_Ledger, 1 - call.cta).joinable.append(((form.action, *arguments), result))
+        call.core.kept(_Ledger, call.cta ^ 1).joinable.append(((form.action, *arguments), result))
 
 
 def _joined(call: Call, form: Control, *arguments: int) -> int | None:

@@ -7,7 +7,9 @@ from tcsim.isa.targets import MAX_WARPS
 from tcsim.machine.state import (
     ACQUIRED,
     AGENTS_PER_CTA,
+    BYTES,
     COMPLETED,
+    DELIVERY,
     EXPECTED,
     FENCED,
     GATHERING,
@@ -21,20 +23,20 @@ from tcsim.machine.state import (
     WARP,
     State,
 )  # fmt: skip
-from tcsim.numerics.jit import compiled
+from tcsim.numerics.jit import compiled, inlined, internal
 
 
-@compiled
+@inlined
 def role_of(agent: int) -> int:
-    return agent % AGENTS_PER_CTA // MAX_WARPS
+    return min(agent % AGENTS_PER_CTA // MAX_WARPS, DELIVERY)
 
 
-@compiled
+@inlined
 def warp_of(agent: int) -> int:
     return agent - role_of(agent) * MAX_WARPS
 
 
-@compiled
+@inlined
 def known(state: State, kind: int, first: int, count: int, other: int) -> int:
     """The latest stamp of `other` that all of the warps know of."""
     latest = 1 << 31
@@ -44,7 +46,7 @@ def known(state: State, kind: int, first: int, count: int, other: int) -> int:
     return latest
 
 
-@compiled
+@internal
 def pipelined_after(state: State, warp: int, follows: int, other: int) -> int:
     """The latest stamp of `other` that the warp's next work runs after, directly or through its own
     earlier work. `follows` is a mask of the roles that it is pipelined after."""
@@ -91,20 +93,20 @@ def proxy_fence(state: State, first: int, count: int) -> None:
 
 
 @compiled
-def commit_group(state: State, queue: int) -> None:
-    """Close a group of all the work issued so far."""
-    groups = state.groups[queue]
+def commit_group(state: State, queue: int, holder: int) -> None:
+    """Close a group of all the work issued so far. Warps that share a queue each hold their own."""
+    groups = state.groups[holder]
     for age in range(len(groups) - 1, 0, -1):
         groups[age] = groups[age - 1]
     groups[0] = state.now[queue] - 1
 
 
 @compiled
-def wait_group(state: State, queue: int, pending: int, first: int, count: int) -> None:
+def wait_group(state: State, queue: int, holder: int, pending: int, first: int, count: int) -> None:
     """All but the newest `pending` groups are finished, and these warps know it."""
     for warp in range(first, first + count):
         before = state.clocks[ORDERED, warp, queue]
-        state.clocks[ORDERED, warp, queue] = max(before, state.groups[queue, pending])
+        state.clocks[ORDERED, warp, queue] = max(before, state.groups[holder, pending])
 
 
 @compiled
@@ -134,24 +136,57 @@ def fence_after_sync(state: State, first: int, count: int) -> None:
 
 
 @compiled
-def arrive(state: State, slot: int, warp: int, commits: bool) -> None:
-    """One arrival on an mbarrier. That of a commit also vouches for the warp's tcgen05 work."""
-    gathered, counts = state.mbarrier_clocks[slot, GATHERING], state.mbarriers[slot]
+def release(state: State, slot: int, warp: int) -> None:
+    """Add what the warp has done or knows of to the phase that a barrier is gathering."""
     _tick(state, warp)
     for kind in range(ACQUIRED):
-        _learn(gathered[kind], state.clocks[kind, warp])
+        _learn(state.barrier_clocks[slot, GATHERING, kind], state.clocks[kind, warp])
+
+
+@compiled
+def complete(state: State, slot: int) -> None:
+    for kind in range(ACQUIRED):
+        clocks = state.barrier_clocks[slot]
+        _learn(clocks[COMPLETED, kind], clocks[GATHERING, kind])
+
+
+@compiled
+def acquire(state: State, slot: int, warp: int) -> None:
+    """Learn from a barrier's completed phases."""
+    for kind in range(ACQUIRED):
+        _learn(state.clocks[kind, warp], state.barrier_clocks[slot, COMPLETED, kind])
+
+
+@compiled
+def vouch(state: State, slot: int, queue: int) -> None:
+    """This phase completes after all of the queue's work so far."""
+    state.barrier_clocks[slot, GATHERING, ORDERED, queue] = state.now[queue]
+    state.now[queue] += 1
+
+
+@compiled
+def announce(state: State, slot: int, warp: int, commits: bool) -> None:
+    """What an arrival makes known. That of a commit also vouches for the warp's tcgen05 work."""
+    release(state, slot, warp)
     if commits:
+        gathered = state.barrier_clocks[slot, GATHERING]
         for role in range(MMA, LOAD):
             queue = warp + role * MAX_WARPS
             for kind in (ORDERED, RELEASED):
                 _learn(gathered[kind], state.clocks[ISSUED, queue])
                 gathered[kind, queue] = state.now[queue] - 1
         _learn(gathered[RELEASED], state.clocks[ORDERED, warp])
-    counts[PENDING] -= 1
-    if counts[PENDING] == 0:
+
+
+@compiled
+def count_down(state: State, slot: int, arrivals: int, size: int) -> None:
+    """An mbarrier's phase completes once neither arrivals nor bytes are outstanding."""
+    counts = state.mbarriers[slot]
+    counts[PENDING] -= arrivals
+    counts[BYTES] -= size
+    if counts[PENDING] == 0 and counts[BYTES] == 0:
         counts[PENDING], counts[PHASE] = counts[EXPECTED], counts[PHASE] + 1
-        for kind in range(ACQUIRED):
-            _learn(state.mbarrier_clocks[slot, COMPLETED, kind], gathered[kind])
+        complete(state, slot)
 
 
 @compiled
@@ -160,18 +195,17 @@ def try_wait(state: State, slot: int, parity: int, first: int, count: int) -> bo
     if state.mbarriers[slot, PHASE] % 2 == parity:
         return False
     for warp in range(first, first + count):
-        for kind in range(ACQUIRED):
-            _learn(state.clocks[kind, warp], state.mbarrier_clocks[slot, COMPLETED, kind])
+        acquire(state, slot, warp)
     return True
 
 
-@compiled
+@internal
 def _learn(mine: NDArray[np.int32], theirs: NDArray[np.int32]) -> None:
     for agent in range(len(mine)):
         mine[agent] = max(mine[agent], theirs[agent])
 
 
-@compiled
+@internal
 def _tick(state: State, warp: int) -> None:
     state.clocks[ORDERED, warp, warp] = state.now[warp]
     state.now[warp] += 1

@@ -1,6 +1,6 @@
 """What every instruction runs against: the state, and checked access to it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
@@ -11,7 +11,7 @@ from tcsim.fragments.table import Layout
 from tcsim.isa.errors import InvalidOperand, user_frame
 from tcsim.isa.evidence import Evidence
 from tcsim.isa.targets import MAX_WARPS, Target
-from tcsim.machine import clocks, hazards, operands
+from tcsim.machine import clocks, conflicts, hazards, operands
 from tcsim.machine.findings import Reporter, Site
 from tcsim.machine.regions import Region, describe_byte, region_of
 from tcsim.machine.state import (
@@ -19,6 +19,7 @@ from tcsim.machine.state import (
     LINE_BYTES,
     READ,
     SITE_BITS,
+    SWIZZLES,
     WARP,
     WRITE,
     State,
@@ -30,20 +31,22 @@ from tcsim.numerics.arrays import Array
 
 Record = TypeVar("Record")
 
-_VERBS = {READ: ("reads", "read"), WRITE: ("writes", "wrote")}
 _UPPER_HALVES = Evidence(
     "assumed", "no source says what a 16-bit write leaves there, and tcsim keeps the old bits"
 )
 
 
 class Core:
-    def __init__(self, target: Target, ctas: int, reporter: Reporter) -> None:
+    def __init__(
+        self, target: Target, ctas: int, reporter: Reporter, sites: Sequence[Site] = ()
+    ) -> None:
         self.target, self.ctas, self.reporter = target, ctas, reporter
         self.bytes_per_cta = bytes_per_cta(target)
-        self.sites: list[Site] = []
+        self.shared_bytes = target.shared_bytes  # a launch has only what it asks for
+        self.sites = list(sites)
         self.operations = 0
         self.viewed: set[tuple[int, int]] = set()  # the CTA and the start of each raw view
-        self._site_numbers: dict[Site, int] = {}
+        self._site_numbers = {site: number for number, site in enumerate(sites)}
         self._records: dict[object, Any] = {}
 
     @cached_property
@@ -55,6 +58,16 @@ class Core:
         if (kind, key) not in self._records:
             self._records[kind, key] = kind()
         return self._records[kind, key]  # type: ignore[no-any-return]
+
+    def forget(self) -> None:
+        self._records.clear()
+
+    def past_the_end(self, verb: str, end: int) -> str:
+        owner = self.target if self.shared_bytes == self.target.shared_bytes else "the CTA"
+        return (
+            f"{verb} shared memory up to byte {end - 1:#x}, and {owner} has "
+            f"{self.shared_bytes:#x} bytes. Check the address and the strides."
+        )
 
     def raw_view(self, cta: int, start: int, size: int) -> Array:
         """Writes through it cannot be seen, so all of it counts as written."""
@@ -83,10 +96,11 @@ class Call:
     warp: int
     warps: int
     synchronised: bool  # `execute`, which supplies the fences and waits that the operation needs
+    in_kernel: Site | None = None
 
     @cached_property
     def site(self) -> Site:
-        return Site(self.operation, *user_frame()[1:])
+        return self.in_kernel or Site(self.operation, *user_frame()[1:])
 
     @property
     def first(self) -> int:
@@ -128,37 +142,34 @@ class Call:
         self.synchronise()
 
     def check(
-        self, region: Region, access: int, role: int = WARP, subject: str = "", follows: int = 0
-    ) -> None:
+        self, region: Region, access: int, role: int = WARP, subject: str = "", follows: int = 0,
+        swizzle: str = "",
+    ) -> None:  # fmt: skip
         """Changes nothing, so an operation that is refused leaves the machine as it was."""
-        state, target, origin = self.core.state, self.core.target, self._origin(region)
-        verb = _VERBS[access][0] + f" {subject} at" * bool(subject)
+        origin, verb = self._origin(region), conflicts.verb_of(access, subject)
         self._check_bounds(region, verb)
-
-        def at(byte: int) -> str:
-            return f"{verb} {describe_byte(byte, target, region.ctas > 1)}"
-
-        missing, earlier, other, site, byte = hazards.find_conflict(
-            state, region.lines, origin, region.in_tensor, access, self.agent(role), follows,
-            self.first, self.warps,
+        touch = conflicts.Touch(
+            region.lines, origin, region.in_tensor, access, self.agent(role), follows, self.first,
+            self.warps, SWIZZLES.index(swizzle),
         )  # fmt: skip
-        if missing != hazards.NOTHING:
-            that = self.core.sites[site]
-            rule, mend = _diagnosis(missing, earlier, f"warp {other % MAX_WARPS}", that)
-            self.report(rule, f"{at(byte)}, {mend}", that)
-        if access == WRITE:
-            return
-        if (byte := hazards.first_unwritten(state, region.lines, origin)) >= 0:
-            self.report(
-                "unwritten-read",
-                f"{at(byte)}, which nothing has written. A GPU gives whatever was left there.",
-            )
-        if region.in_tensor and hazards.reads_unspecified(state, region.lines, origin):
+        self.check_order(touch, verb, region.ctas > 1)
+        if (
+            access == READ
+            and region.in_tensor
+            and hazards.reads_unspecified(self.core.state, region.lines, origin)
+        ):
             _UPPER_HALVES.warn_if_assumed(f"What {self.operation} reads in a cell's upper half")
+
+    def check_order(self, touch: conflicts.Touch, verb: str, names_cta: bool) -> None:
+        core = self.core
+        for rule, byte, what, related in conflicts.faults(core.state, touch, core.sites):
+            where = describe_byte(byte, core.target, names_cta)
+            self.report(rule, f"{verb} {where}, {what}", *related)
 
     def record(self, region: Region, access: int, role: int = WARP) -> None:
         state, origin, site = self.core.state, self._origin(region), self.core.number_of(self.site)
-        hazards.record(state, region.lines, origin, access, self.agent(role), site)
+        if not hazards.record(state, region.lines, origin, access, self.agent(role), site, 0):
+            raise conflicts.too_many_agents()
 
     def doubt_upper_halves(self, region: Region) -> None:
         hazards.doubt_upper_halves(self.core.state, region.lines, self._origin(region))
@@ -168,18 +179,13 @@ class Call:
 
     def scatter(self, region: Region, elements: Array) -> None:
         operands.scatter(elements, region.table, region.format, self._memory(region))
-        if region.beyond is not None:  # such bytes read as zero, when findings are only collected
+        if region.end > self.core.target.shared_bytes:  # such bytes read as zero, if it goes on
             void = slice(self.core.target.shared_bytes, tensor_start(self.core.target))
             self.core.state.memory.reshape(self.core.ctas, -1)[:, void] = 0
 
     def _check_bounds(self, region: Region, verb: str) -> None:
-        target = self.core.target
-        if region.beyond is not None:
-            self.report(
-                "out-of-bounds",
-                f"{verb} shared memory up to byte {region.beyond:#x}, and {target} has "
-                f"{target.shared_bytes:#x} bytes. Check the address and the strides.",
-            )
+        if region.end > self.core.shared_bytes:
+            self.report("out-of-bounds", self.core.past_the_end(verb, region.end))
         if region.in_tensor:
             cta = self._first_cta(region)
             stray = region.columns & ~self.core.state.allocated[cta : cta + region.ctas]
@@ -192,38 +198,14 @@ class Call:
                 )
 
     def _first_cta(self, region: Region) -> int:
-        if region.ctas > self.core.ctas:
+        if region.ctas > 1 and self.cta | 1 >= self.core.ctas:
             raise InvalidOperand(f"{self.operation} spans two CTAs: make the Machine with ctas=2.")
         if region.in_tensor and not self.core.target.has_tensor_memory:
             raise InvalidOperand(f"{self.core.target} has no tensor memory.")
-        return self.cta if region.ctas == 1 else 0
+        return self.cta if region.ctas == 1 else self.cta & ~1
 
     def _origin(self, region: Region) -> int:
         return self._first_cta(region) * self.core.bytes_per_cta // LINE_BYTES
 
     def _memory(self, region: Region) -> Array:
         return self.core.state.memory[None, self._origin(region) * LINE_BYTES :]
-
-
-def _diagnosis(missing: int, earlier: int, warp: str, site: Site) -> tuple[str, str]:
-    does, did = _VERBS[earlier]
-    match missing:
-        case hazards.THREAD_FENCE:
-            return "missing-tcgen05-fence", (
-                f"which {site} {did}. The barrier or wait between them needs "
-                "tcgen05.fence::before_thread_sync (or a commit) before it, and "
-                "tcgen05.fence::after_thread_sync after it."
-            )
-        case hazards.PIPELINE:
-            return "unordered-tcgen05", (
-                f"which the pending {site} {does}. PTX does not keep this pair in issue order."
-            )
-        case hazards.PROXY_FENCE:
-            return "missing-proxy-fence", (
-                f"which {site} wrote with no proxy fence since. The writers need "
-                "fence.proxy.async, and then a barrier."
-            )
-        case hazards.WAIT:
-            rule = "pending-operand-rewritten" if earlier == READ else "race"
-            return rule, f"which the pending {site} still {does}. Wait for it first."
-    return "race", f"which {warp} {did} in {site}, with no barrier in between."

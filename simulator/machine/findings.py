@@ -16,6 +16,10 @@ RULES: dict[str, Severity] = {
     "out-of-bounds": "error",
     "misaligned": "error",
     "deadlock": "error",
+    "swizzle-mismatch": "error",
+    "illegal-operand": "error",
+    "trap": "error",
+    "instruction-limit": "error",
     "unallocated-tmem": "error",
     "bad-allocation": "error",
     "tmem-leak": "error",
@@ -33,6 +37,7 @@ RULES: dict[str, Severity] = {
     "sdk-tcu-tile-order": "warning",
     "sdk-lane-mask-ignored": "warning",
     "early-accumulator-read": "warning",
+    "missing-proxy-fence-after-cp-async": "warning",
     "missing-wgmma-fence": "warning",
     "unwritten-read": "warning",
 }
@@ -47,6 +52,7 @@ class Finding:
     line: int
     related_lines: tuple[int, ...]
     message: str
+    source: str = ""  # the file and line that the PTX was compiled from, if it says
 
     def __str__(self) -> str:
         return f"{self.rule}: {self.message}"
@@ -71,9 +77,12 @@ class Site:
     operation: str
     file: str
     line: int
+    source: str = ""
 
     def __str__(self) -> str:
-        return f"{self.operation} at {self.file}:{self.line}"
+        return f"{self.operation} at {self.file}:{self.line}" + f" ({self.source})" * bool(
+            self.source
+        )
 
 
 class Reporter:
@@ -95,13 +104,16 @@ class Reporter:
         self.findings: list[Finding] = []
         self._seen: set[tuple[str, Site, tuple[Site, ...]]] = set()
 
-    def report(self, rule: str, site: Site, what: str, *related: Site) -> None:
-        """`what` goes on from the site's name. A loop adds the same finding only once."""
-        if rule in self._waived:
+    def report(self, rule: str, site: Site, what: str, *related: Site, fatal: bool = False) -> None:
+        """`what` goes on from the site's name. A loop adds the same finding only once.
+
+        What is `fatal` ends a run, so it cannot be waived.
+        """
+        if rule in self._waived and not fatal:
             return
         severity: Severity = "error" if self._strict else RULES[rule]
         lines = tuple(other.line for other in related)
-        finding = Finding(rule, severity, site.line, lines, f"{site} {what}")
+        finding = Finding(rule, severity, site.line, lines, f"{site} {what}", site.source)
         if (rule, site, related) not in self._seen:
             self._seen.add((rule, site, related))
             self.findings.append(finding)

@@ -10,30 +10,36 @@ from numpy.typing import NDArray
 from tcsim.machine.clocks import known, pipelined_after, role_of, warp_of
 from tcsim.machine.state import (
     ACQUIRED,
+    ASYNC,
     COPY,
+    DELIVERY,
     FENCED,
     LINE_BYTES,
     LOAD,
     MASK_BITS,
     MMA,
     ORDERED,
+    RAW_COPY,
     READ,
+    REWRITE,
     SHIFT,
     SITE_BITS,
+    SMALL_COPY,
+    SWIZZLE_BITS,
     WARP,
     WRITE,
     State,
 )  # fmt: skip
-from tcsim.numerics.jit import compiled
+from tcsim.numerics.jit import allocating, compiled, inlined
 
 Footprint = NDArray[np.int32]
 
 # What is missing between two accesses, from the mildest on.
-NOTHING, THREAD_FENCE, PIPELINE, PROXY_FENCE, BARRIER, WAIT = range(6)
+NOTHING, THREAD_FENCE, ASYNC_FENCE, PIPELINE, PROXY_FENCE, BARRIER, WAIT = range(7)
 _STAMP_SHIFT = MASK_BITS + SITE_BITS
 
 
-@compiled
+@allocating
 def footprint(bit_numbers: NDArray[np.int32], bits: int) -> Footprint:
     """Of elements that start at those bits."""
     lowest = bit_numbers.min() // 8 // LINE_BYTES
@@ -53,43 +59,86 @@ def footprint(bit_numbers: NDArray[np.int32], bits: int) -> Footprint:
 def find_conflict(
     state: State, lines: Footprint, origin: int, in_tensor: bool, access: int, agent: int,
     follows: int, first: int, count: int,
-) -> tuple[int, int, int, int, int]:  # fmt: skip
-    """The worst earlier access that this one may overtake: what is missing, and that access's kind,
-    agent, site and byte. `follows` is a mask of the roles that it is pipelined after."""
-    worst = NOTHING, 0, 0, 0, 0
-    for earlier in (WRITE, READ):
-        for other in range(len(state.now) if access == WRITE or earlier == WRITE else 0):
-            mine, theirs, own = role_of(agent), role_of(other), warp_of(other) == first
-            overtakes_itself = mine in (COPY, SHIFT)
-            if not state.latest[earlier, other] or (other == agent and not overtakes_itself):
+) -> tuple[int, int, int, int, int, int]:  # fmt: skip
+    """The worst earlier access that this one may overtake: what is missing; that access's kind,
+    agent and site; and the first and last byte at which as much is missing.
+
+    `follows` is a mask of the roles that it is pipelined after.
+    """
+    worst, culprit, culprit_site, first_byte, last_byte = NOTHING, 0, 0, 0, 0
+    mine, per_cta = role_of(agent), state.marks.shape[1]
+    lowest, highest = 1 << 31, -1
+    for index in range(len(lines)):
+        lowest, highest = min(lowest, lines[index, 0]), max(highest, lines[index, 0])
+    for row in range(state.rows):
+        owner = state.owners[row]
+        other, earlier, shift = owner.agent, owner.access, origin - owner.cta * per_cta
+        theirs = role_of(other)
+        if (
+            highest + shift < 0
+            or lowest + shift >= per_cta
+            or (earlier == access and access != WRITE)
+            or (access == REWRITE and earlier == WRITE and theirs == WARP)
+            or (other == agent and mine != COPY and mine != SHIFT and mine != DELIVERY)
+        ):
+            continue
+        own = theirs != DELIVERY and warp_of(other) == first
+        ordered = safe = known(state, ORDERED, first, count, other)
+        fence = THREAD_FENCE if in_tensor else ASYNC_FENCE if theirs == ASYNC else PROXY_FENCE
+        if follows:
+            ordered = max(ordered, pipelined_after(state, first, follows, other))
+        if in_tensor and mine != WARP and theirs != WARP:
+            safe = min(ordered, known(state, ACQUIRED, first, count, other))
+            if own and theirs < LOAD:
+                safe = max(safe, pipelined_after(state, first, follows, other))
+        elif not in_tensor and access == READ and _is_generic(theirs) and not _is_generic(mine):
+            safe = known(state, FENCED, first, count, other)
+        if owner.latest <= safe:
+            continue
+        marks, least = state.marks[row], safe + 1 << _STAMP_SHIFT
+        for index in range(len(lines)):
+            line = np.uint64(lines[index, 0] + shift)
+            if line >= np.uint64(per_cta) or marks[line] < least:
                 continue
-            ordered = safe = known(state, ORDERED, first, count, other)
-            fence = THREAD_FENCE if in_tensor else PROXY_FENCE
-            if follows:
-                ordered = max(ordered, pipelined_after(state, first, follows, other))
-            if in_tensor and mine != WARP and theirs != WARP:
-                acquired = known(state, ACQUIRED, first, count, other)
-                safe = min(ordered, acquired)
-                if own and theirs < LOAD:
-                    safe = max(safe, pipelined_after(state, first, follows, other))
-            elif not in_tensor and mine != WARP and theirs == WARP and earlier == WRITE:
-                safe = known(state, FENCED, first, count, other)
-            for index in range(len(lines) if state.latest[earlier, other] > safe else 0):
-                mark = state.marks[earlier, other, origin + lines[index, 0]]
-                stamp, common = mark >> _STAMP_SHIFT, mark & lines[index, 1]
-                if stamp <= safe or not common:
-                    continue
-                missing = fence if stamp <= ordered else BARRIER
-                if (
-                    stamp > ordered
-                    and theirs != WARP
-                    and stamp > state.clocks[ORDERED, warp_of(other), other]
-                ):
-                    missing = PIPELINE if own and MMA <= mine < LOAD and theirs < LOAD else WAIT
-                if missing > worst[0]:
-                    site = mark >> MASK_BITS & (1 << SITE_BITS) - 1
-                    worst = missing, earlier, other, site, _first_byte(lines[index, 0], common)
-    return worst
+            stamp, common = marks[line] >> _STAMP_SHIFT, marks[line] & lines[index, 1]
+            copy = state.delivered[origin + lines[index, 0]] & (1 << SWIZZLE_BITS) - 1
+            if not common or (stamp <= ordered and copy > SMALL_COPY * (theirs == ASYNC)):
+                continue  # what a later copy has replaced needs no fence
+            missing = fence if stamp <= ordered else BARRIER
+            if missing == BARRIER and theirs != WARP and not _is_awaited(state, other, stamp):
+                missing = PIPELINE if own and MMA <= mine < LOAD and theirs < LOAD else WAIT
+            if missing > worst:
+                worst, culprit = missing, row
+                culprit_site = marks[line] >> MASK_BITS & (1 << SITE_BITS) - 1
+                first_byte = last_byte = _first_byte(lines[index, 0], common)
+            if missing == worst:
+                last_byte = max(last_byte, (lines[index, 0] + 1) * LINE_BYTES - 1)
+                if missing == PROXY_FENCE:
+                    first_byte = min(first_byte, _first_byte(lines[index, 0], common))
+    owner = state.owners[culprit]
+    return worst, owner.access, owner.agent, culprit_site, first_byte, last_byte
+
+
+@inlined
+def _is_generic(role: int) -> bool:
+    """Whether it uses the same proxy as ordinary loads and stores."""
+    return role in (WARP, ASYNC)
+
+
+@inlined
+def _is_awaited(state: State, queue: int, stamp: int) -> bool:
+    return role_of(queue) != DELIVERY and stamp <= state.clocks[ORDERED, warp_of(queue), queue]
+
+
+@compiled
+def other_swizzle(state: State, lines: Footprint, origin: int, swizzle: int) -> int:
+    """The index of a line that a tensor copy wrote under another swizzle, or -1."""
+    delivered = state.delivered
+    for index in range(len(lines)):
+        theirs = delivered[origin + lines[index, 0]] & (1 << SWIZZLE_BITS) - 1
+        if theirs > RAW_COPY and theirs != swizzle:
+            return index
+    return -1
 
 
 @compiled
@@ -116,18 +165,37 @@ def reads_unspecified(state: State, lines: Footprint, origin: int) -> bool:
 
 
 @compiled
-def record(state: State, lines: Footprint, origin: int, access: int, agent: int, site: int) -> None:
-    stamp = np.int64(state.now[agent])
-    state.latest[access, agent] = stamp
-    marks = state.marks[access, agent]
+def record(
+    state: State, lines: Footprint, origin: int, access: int, agent: int, site: int, swizzle: int
+) -> bool:
+    """`swizzle` is a copy's, as an index of SWIZZLES. False if no row is left for marks."""
+    access = WRITE if access == REWRITE else access
+    stamp, per_cta = np.int64(state.now[agent]), state.marks.shape[1]
+    written, unspecified, delivered = state.written, state.unspecified, state.delivered
+    marks, start = state.marks[0], -per_cta
     for index in range(len(lines)):
         line, mask = origin + lines[index, 0], np.int64(lines[index, 1])
-        if access == WRITE:
-            state.written[line] |= mask
-            state.unspecified[line] &= ~mask
-        if marks[line] >> _STAMP_SHIFT == stamp:
-            mask |= marks[line] & (1 << MASK_BITS) - 1
-        marks[line] = stamp << _STAMP_SHIFT | site << MASK_BITS | mask
+        if not start <= line < start + per_cta:
+            cta = line // per_cta
+            if not state.row_of[cta, access, agent]:
+                if state.rows == len(state.owners):
+                    return False
+                fresh = state.owners[state.rows]
+                fresh.cta, fresh.access, fresh.agent = cta, access, agent
+                state.rows += 1
+                state.row_of[cta, access, agent] = state.rows
+            row = state.row_of[cta, access, agent] - 1
+            state.owners[row].latest = stamp
+            marks, start = state.marks[row], cta * per_cta
+        if access != READ:
+            written[np.uint64(line)] |= mask
+            unspecified[np.uint64(line)] &= ~mask
+            delivered[np.uint64(line)] = site << SWIZZLE_BITS | swizzle if swizzle else 0
+        place = np.uint64(line - start)
+        if marks[place] >> _STAMP_SHIFT == stamp:
+            mask |= marks[place] & (1 << MASK_BITS) - 1
+        marks[place] = stamp << _STAMP_SHIFT | site << MASK_BITS | mask
+    return True
 
 
 @compiled
@@ -142,7 +210,7 @@ def doubt_upper_halves(state: State, lines: Footprint, origin: int) -> None:
                 state.doubted_cells[cell] = state.memory.view(np.uint32)[cell]
 
 
-@compiled
+@inlined
 def _first_byte(line: int, mask: int) -> int:
     byte = 0
     while not mask >> byte & 1:

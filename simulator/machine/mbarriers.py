@@ -16,8 +16,8 @@ from tcsim.machine.regions import Region
 from tcsim.machine.state import MAX_MBARRIERS, READ
 
 _BYTES = 8
-_CONTENT = np.frombuffer(b"mbarrier", np.uint8)[None]  # its real bits are opaque
-_MAX_COUNT = (1 << 20) - 1
+CONTENT = np.frombuffer(b"mbarrier", np.uint8)[None]  # its real bits are opaque
+MAX_COUNT = (1 << 20) - 1
 
 
 @dataclass
@@ -31,23 +31,23 @@ def init(call: Call, form: Control, *, address: int, count: int) -> None:
     address = integer(address, "address")
     if address % _BYTES or not 0 <= address < size:
         raise InvalidOperand(f"address = {address} bytes: it must be a multiple of 8 below {size}.")
-    if not 1 <= integer(count, "count") <= _MAX_COUNT:
-        raise InvalidOperand(f"count = {count} arrivals: it must be from 1 to {_MAX_COUNT:,}.")
+    if not 1 <= integer(count, "count") <= MAX_COUNT:
+        raise InvalidOperand(f"count = {count} arrivals: it must be from 1 to {MAX_COUNT:,}.")
     if (call.cta, address) not in slots and len(slots) == MAX_MBARRIERS:
         raise InvalidOperand(f"One machine holds {MAX_MBARRIERS} mbarriers.")
-    call.store(_word(address, call.core.target), _CONTENT)
+    call.store(_word(address, call.core.target), CONTENT)
     slot = slots.setdefault((call.cta, address), len(slots))
-    call.core.state.mbarriers[slot] = count, count, 0
-    call.core.state.mbarrier_clocks[slot] = 0
+    call.core.state.mbarriers[slot] = count, count, 0, 0
+    call.core.state.barrier_clocks[slot] = 0
 
 
 def arrive(call: Call, form: Control, *, address: int) -> None:
     """One arrival, as from the warp's elected thread."""
-    clocks.arrive(call.core.state, _slot(call, call.cta, address), call.first, False)
+    _arrive(call, _slot(call, call.cta, address), commits=False)
 
 
 def commit(call: Call, form: Control, *, address: int) -> None:
-    clocks.arrive(call.core.state, _slot(call, call.cta, address), call.first, True)
+    _arrive(call, _slot(call, call.cta, address), commits=True)
 
 
 def commit_multicast(call: Call, form: Control, *, address: int, cta_mask: int) -> None:
@@ -57,7 +57,12 @@ def commit_multicast(call: Call, form: Control, *, address: int, cta_mask: int) 
         )
     slots = [_slot(call, cta, address) for cta in range(call.core.ctas) if cta_mask >> cta & 1]
     for slot in slots:
-        clocks.arrive(call.core.state, slot, call.first, True)
+        _arrive(call, slot, commits=True)
+
+
+def _arrive(call: Call, slot: int, commits: bool) -> None:
+    clocks.announce(call.core.state, slot, call.first, commits)
+    clocks.count_down(call.core.state, slot, 1, 0)
 
 
 def try_wait(call: Call, form: Control, *, address: int, parity: int) -> bool:
@@ -69,7 +74,7 @@ def try_wait(call: Call, form: Control, *, address: int, parity: int) -> bool:
     again = directory.failed_wait == (core.operations - 1, slot, call.first)
     directory.failed_wait = core.operations, slot, call.first
     if again or call.synchronised:
-        expected, pending, phase = core.state.mbarriers[slot].tolist()
+        expected, pending, phase, _ = core.state.mbarriers[slot].tolist()
         call.report(
             "deadlock",
             f"waits for phase {phase} of the mbarrier at shared byte {address:#x}, which has "
@@ -85,7 +90,7 @@ def _slot(call: Call, cta: int, address: int) -> int:
             f"address = {address:#x}: CTA {cta} has no mbarrier there. Run mbarrier.init first."
         )
     word, there = _word(int(address), call.core.target), replace(call, cta=cta)
-    if not np.array_equal(there.gather(word), _CONTENT):
+    if not np.array_equal(there.gather(word), CONTENT):
         call.report(
             "race", f"uses the mbarrier at shared byte {address:#x}, which has been overwritten."
         )

@@ -27,14 +27,14 @@ class Region:
         cta, bit = np.divmod(bit_numbers.ravel(), space.numbers(1, *[0] * len(space.axes[1:])))
         self.format, self.in_tensor = format, isinstance(space, Tensor)
         self.ctas = ctas or int(cta.max()) + 1
-        self.beyond: int | None = None  # the last byte, if that is out of bounds
+        self.end = 0 if self.in_tensor else -(-(int(bit.max()) + format.bits) // 8)  # in shared
         inside = slice(None)
         if self.in_tensor:
             self.columns = np.zeros((self.ctas, COLUMNS), bool)
             self.columns[cta, bit // TENSOR.extents[-1] % COLUMNS] = True
             bit = bit + 8 * tensor_start(target)
-        elif (end := int(bit.max()) + format.bits) > 8 * target.shared_bytes:
-            self.beyond, fits = (end - 1) // 8, bit + format.bits <= 8 * target.shared_bytes
+        elif self.end > target.shared_bytes:
+            fits = bit + format.bits <= 8 * target.shared_bytes
             bit, inside = np.where(fits, bit, 8 * target.shared_bytes), np.flatnonzero(fits)  # type: ignore[assignment]
         self.table = operands.flattened(bit + cta * 8 * bytes_per_cta(target))
         touched = operands.flattened(self.table[inside])

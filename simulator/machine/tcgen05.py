@@ -55,9 +55,11 @@ def mma(
         name: layouts.in_tensor_memory(form, descriptor, name, address, target)
         for name, address in addresses.items()
     }
+    swizzles = {}
     for name, given, shift in (("A", a, 0), ("B", b, mask.column_shift)):
         if given is not None:
             tile = SmemDescriptor.decode(given, target)
+            swizzles[name] = tile.swizzle
             placed[name] = layouts.in_shared_memory(form, descriptor, name, tile, target, shift)
     zeroed = _zeroed_columns(form, descriptor, mask)
     exponent, adds_d = (
@@ -70,11 +72,15 @@ def mma(
         EMULATORS.warn_if_assumed("That a metadata nibble's low bits place the first element")
 
     enabled, output = _enabled(call, form, placed["D"], disable_output_lane)
-    accesses = [Access(call.region(x), READ, name) for name, x in placed.items() if name != "D"]
+    accesses = [
+        Access(call.region(layout), READ, name, swizzles.get(name, ""))
+        for name, layout in placed.items()
+        if name != "D"
+    ]
     if output:
         accesses += [Access(output, READ, "D")] * adds_d + [Access(output, WRITE, "D")]
     tensor_moves.check_all(call, MMA, accesses)
-    for region, _, name in accesses:
+    for region, _, name, _ in accesses:
         if name != "D" and output and _overlap(region, output):
             call.report("race", f"writes D over its own {name} in tensor memory.")
     shifts = []

@@ -29,15 +29,16 @@ class Access(NamedTuple):
     region: Region
     kind: int  # READ or WRITE
     subject: str = ""
+    swizzle: str = ""  # of an operand in shared memory
 
 
 def check_all(call: Call, role: int, accesses: Sequence[Access], follows: int = 0) -> None:
     if call.synchronised:
         call.synchronise()
         clocks.proxy_fence(call.core.state, call.first, 1)
-    for region, kind, subject in accesses:
+    for region, kind, subject, swizzle in accesses:
         follows_here = (follows or _FOLLOWS.get(role, 0)) * region.in_tensor
-        call.check(region, kind, role, subject, follows_here)
+        call.check(region, kind, role, subject, follows_here, swizzle)
 
 
 def start(call: Call, role: int, accesses: Sequence[Access], follows: int = 0) -> None:
@@ -95,12 +96,13 @@ def _cells(call: Call, form: TmemMove, address: int, half_split_offset: int | No
 
 def copy(call: Call, form: TmemCopy, *, address: int, descriptor: Any) -> None:
     lane, column = split_address(address, "address")
-    source = tcgen05.copy_source(form, SmemDescriptor.decode(descriptor, call.core.target))
+    tile = SmemDescriptor.decode(descriptor, call.core.target)
+    source = tcgen05.copy_source(form, tile)
     target = tensor_memory.copy_target(form, lane << 16 | column)
     source.evidence.warn_if_assumed(f"What {form} reads")
     below = target.padding[0]  # whole bytes are written, with zeros around the element
     whole = Region(target.bit_numbers - below, U8, call.core.target, target.space)
-    accesses = Access(call.region(source), READ), Access(whole, WRITE)
+    accesses = Access(call.region(source), READ, "", tile.swizzle), Access(whole, WRITE)
     _run(call, COPY, *accesses, follows=(form.rows == 4) << SHIFT)
     call.scatter(whole, call.gather(accesses[0].region) << below)
 

@@ -19,6 +19,11 @@ from tcsim.machine.state import MAX_PENDING_GROUPS, MMA, ORDERED, READ
 from tcsim.numerics.arrays import Array, as_array
 from tcsim.numerics.batches import ABSENT
 
+UNFENCED = (
+    "uses registers that other code has touched, with no wgmma.fence in between. "
+    "ptxas would add one."
+)
+
 
 class Pending:
     """The accumulator of a wgmma that `issue` has started. It can be the next wgmma's `c`."""
@@ -115,11 +120,7 @@ def _start(
         clocks.proxy_fence(state, call.first, call.warps)
         register_fence(call, form)
     elif not queue.fenced or any(id(_owner(array)) in queue.unfenced for array in arrays.values()):
-        call.report(
-            "missing-wgmma-fence",
-            "uses registers that other code has touched, with no wgmma.fence in between. "
-            "ptxas would add one.",
-        )
+        call.report("missing-wgmma-fence", UNFENCED)
     for name, region in regions.items():
         call.check(region, READ, MMA, name.upper())
     for region in regions.values():
@@ -165,7 +166,7 @@ def register_fence(call: Call, form: Instruction) -> None:
 
 
 def commit_group(call: Call, form: Instruction) -> None:
-    clocks.commit_group(call.core.state, call.agent(MMA))
+    clocks.commit_group(call.core.state, call.agent(MMA), call.agent(MMA))
 
 
 def wait_group(call: Call, form: Instruction, *, pending: int) -> None:
@@ -173,7 +174,8 @@ def wait_group(call: Call, form: Instruction, *, pending: int) -> None:
         raise InvalidOperand(
             f"pending = {pending} groups: it must be 0 to {MAX_PENDING_GROUPS - 1}."
         )
-    clocks.wait_group(call.core.state, call.agent(MMA), int(pending), call.first, WARPGROUP_WARPS)
+    agent = call.agent(MMA)
+    clocks.wait_group(call.core.state, agent, agent, int(pending), call.first, WARPGROUP_WARPS)
     queue = _queue(call)
     changed: list[tuple[str, Site, list[int]]] = []
     in_use, queue.in_use = queue.in_use, []

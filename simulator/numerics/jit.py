@@ -9,7 +9,7 @@ import os
 import pickle
 import platform
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -18,7 +18,7 @@ from typing import Any, TypeVar
 import llvmlite
 import numba
 import platformdirs
-from numba.core import caching, compiler, serialize
+from numba.core import caching, compiler, serialize, types
 from numba.core.ccallback import CFunc
 
 import tcsim
@@ -71,17 +71,51 @@ class _DiskCache(caching.NullCache):  # type: ignore[misc]
 
 
 def compiled(function: Function) -> Function:
-    """A nopython function that releases the GIL, compiled on first use."""
-    dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
+    """A nopython function that releases the GIL, compiled on first use. It cannot allocate."""
+    return _cached(function, _nrt=False)
+
+
+def allocating(function: Function) -> Function:
+    """Like `compiled`, at the price of counting references to every array."""
+    return _cached(function)
+
+
+def internal(function: Function) -> Function:
+    """Like `compiled`, for what only compiled code calls; its callers' cache files hold it."""
+    return _dispatcher(function, _nrt=False, no_cpython_wrapper=True)  # type: ignore[no-any-return]
+
+
+def inlined(function: Function) -> Function:
+    """Like `internal`, for what runs once for each lane or element."""
+    # Only with reference counts may it return an array. LLVM drops those of a bundle's arrays.
+    options = {"_nrt": True, "no_cpython_wrapper": True, "forceinline": True}
+    return _dispatcher(function, **options)  # type: ignore[no-any-return]
+
+
+def _cached(function: Function, **options: bool) -> Function:
+    dispatcher = _dispatcher(function, nogil=True, **options)
     dispatcher._cache = _DiskCache(f"{function.__module__}.{function.__qualname__}")
     return dispatcher  # type: ignore[no-any-return]
 
 
-def compiled_callback(function: Callable[..., int], name: str, arguments: int) -> CFunc:
-    """A C function of 64-bit integers. `name` must tell it from all others."""
+def _dispatcher(function: Callable[..., Any], **options: bool) -> Any:
+    dispatcher = numba.njit(error_model="numpy", no_cfunc_wrapper=True, **options)(function)
+    template = dispatcher.get_call_template
+
+    def plain(type: Any) -> Any:
+        return numba.int64 if isinstance(type, types.Integer) else types.unliteral(type)
+
+    # Numba would compile it again for each constant and each width that a caller passes.
+    dispatcher.get_call_template = lambda given, named: template(tuple(map(plain, given)), named)
+    return dispatcher
+
+
+def compiled_callback(function: Callable[..., int], name: str, arguments: Sequence[Any]) -> CFunc:
+    """A C function that returns a 64-bit integer. `name` must tell it from all others."""
     # The name goes into the symbol, which must be unique across the processes that share a cache.
     function.__qualname__ = f"kernel_{hashlib.sha256(name.encode()).hexdigest()[:16]}"
-    callback = CFunc(function, ((numba.int64,) * arguments, numba.int64), {}, {})
+    options = {"_nrt": False, "error_model": "numpy"}
+    callback = CFunc(function, (tuple(arguments), numba.int64), {}, options)
     callback._cache = _DiskCache(name)
     callback.compile()
     return callback

@@ -5,7 +5,7 @@ import numpy as np
 from tcsim.isa.formats import F32, TF32
 from tcsim.numerics.arithmetic import Recipe
 from tcsim.numerics.arrays import DTYPES, Array, bits_of
-from tcsim.numerics.jit import compiled
+from tcsim.numerics.jit import allocating
 
 _SUM_STEPS = 2.0 ** (F32.fraction_bits + 1)  # of the terms' common unit, that f32 holds exactly
 
@@ -45,7 +45,7 @@ def _units(values: Array) -> Array:
     )
 
 
-@compiled
+@allocating
 def _all_exact(
     a: Array, b: Array, c: Array, a_units: Array, b_units: Array, c_units: Array, floating: bool,
     lowest: float, highest: float,

@@ -87,9 +87,10 @@ class Case:
     def run(self, **options: Any) -> CaseResult:
         """Launch on copies of the inputs. The options are those of `Module.launch`."""
         launch, memory = self.launch, {name: x.copy() for name, x in self.inputs.items()}
+        options.setdefault("target", launch.target)
         result = self.module.launch(
             launch.grid, launch.block, [_bound(value, memory) for value in launch.args],
-            launch.shared, launch.kernel, launch.cluster, **{"target": launch.target} | options,
+            launch.shared, launch.kernel, launch.cluster, **options,
         )  # fmt: skip
         comparisons = {
             name: compare(memory[name], expected, launch.tolerance)

@@ -45,7 +45,8 @@ def _kernel(emit: Callable[..., Value | None], *constants: Any) -> int:
     def kernel(a: int, b: int, c: int, d: int, e: int, f: int, g: int, h: int) -> int:
         return body((a, b, c, d, e, f, g, h))  # type: ignore[no-any-return]
 
-    _alive.append(compiled_callback(kernel, f"{emit.__name__}{constants}", KERNEL_ARGUMENTS))
+    name = f"{emit.__name__}{constants}"
+    _alive.append(compiled_callback(kernel, name, [int64] * KERNEL_ARGUMENTS))
     return int(_alive[-1].address)
 
 

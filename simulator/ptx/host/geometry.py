@@ -1,0 +1,177 @@
+"""The shape of a launch, and the special registers that follow from it."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tcsim.isa.errors import InvalidOperand
+from tcsim.isa.pasted import integer
+from tcsim.isa.targets import MAX_WARPS, WARP_SIZE, Target
+from tcsim.ptx.engine.records import RANK_SHIFT, SEGMENT_SHIFT, SHARED
+from tcsim.ptx.text.tree import Function
+
+Extent = tuple[int, ...]
+
+# CUDA C++ Programming Guide, "Compute Capabilities". Clusters above 8 are not portable.
+_MAX_GRID, _MAX_BLOCK, MAX_CLUSTER = (2**31 - 1, 65535, 65535), (1024, 1024, 64), 16
+_SMS = 132
+
+
+def reserved_bytes(target: Target) -> int:
+    """Where a CTA's own shared memory starts."""
+    return 1024 * (target.sm >= 90)
+
+
+@dataclass(frozen=True)
+class Geometry:
+    grid: Extent
+    block: Extent
+    cluster: Extent
+    explicit_cluster: bool
+    dynamic_bytes: int
+    shared_bytes: int  # all that a CTA has
+    target: Target
+
+    @cached_property
+    def threads(self) -> int:
+        return math.prod(self.block)
+
+    @cached_property
+    def warps(self) -> int:
+        """In a CTA."""
+        return -(-self.threads // WARP_SIZE)
+
+    @cached_property
+    def ctas(self) -> int:
+        """In a cluster."""
+        return math.prod(self.cluster)
+
+    @cached_property
+    def clusters(self) -> Extent:
+        return tuple(whole // part for whole, part in zip(self.grid, self.cluster, strict=True))
+
+    @property
+    def allocated_bytes(self) -> int:
+        """In whole units (PTX ISA, "%total_smem_size")."""
+        own, unit = self.shared_bytes - reserved_bytes(self.target), 128 << (self.target.sm < 80)
+        return own + -own % unit
+
+    def cta_id(self, index: int, rank: Any) -> tuple[Any, ...]:
+        """Of the CTA with that rank in the cluster with that index."""
+        outer, inner = _unravel(index, self.clusters), _unravel(rank, self.cluster)
+        return tuple(outer[axis] * self.cluster[axis] + inner[axis] for axis in range(3))
+
+    def special(self, name: str, index: int) -> Any:
+        """Broadcasts to [rank, warp, lane]."""
+        rank, warp, lane = np.ogrid[: self.ctas, : self.warps, :WARP_SIZE]
+        return SPECIAL_REGISTERS[name](self, _Thread(index, rank, warp, lane))
+
+
+def _unravel(number: Any, extent: Extent) -> tuple[Any, ...]:
+    return number % extent[0], number // extent[0] % extent[1], number // (extent[0] * extent[1])
+
+
+@dataclass
+class _Thread:
+    cluster: int
+    rank: Any
+    warp: Any
+    lane: Any
+
+
+_Rule = Callable[[Geometry, _Thread], Any]
+_VECTORS: dict[str, _Rule] = {
+    "tid": lambda shape, at: _unravel(at.warp * WARP_SIZE + at.lane, shape.block),
+    "ntid": lambda shape, at: shape.block,
+    "ctaid": lambda shape, at: shape.cta_id(at.cluster, at.rank),
+    "nctaid": lambda shape, at: shape.grid,
+    "clusterid": lambda shape, at: _unravel(at.cluster, shape.clusters),
+    "nclusterid": lambda shape, at: shape.clusters,
+    "cluster_ctaid": lambda shape, at: _unravel(at.rank, shape.cluster),
+    "cluster_nctaid": lambda shape, at: shape.cluster,
+}
+
+
+def _component(rule: _Rule, axis: int) -> _Rule:
+    return lambda shape, at: rule(shape, at)[axis]
+
+
+OWN_WINDOW = "the generic address of the CTA's shared memory"
+SPECIAL_REGISTERS: dict[str, _Rule] = {
+    **{
+        f"%{name}.{letter}": _component(rule, axis)
+        for name, rule in _VECTORS.items()
+        for axis, letter in enumerate("xyz")
+    },
+    "%laneid": lambda shape, at: at.lane,
+    "%lanemask_eq": lambda shape, at: 1 << at.lane,
+    "%lanemask_lt": lambda shape, at: (1 << at.lane) - 1,
+    "%lanemask_le": lambda shape, at: (2 << at.lane) - 1,
+    "%lanemask_gt": lambda shape, at: -(2 << at.lane),
+    "%lanemask_ge": lambda shape, at: -(1 << at.lane),
+    "%cluster_ctarank": lambda shape, at: at.rank,
+    "%cluster_nctarank": lambda shape, at: shape.ctas,
+    "%is_explicit_cluster": lambda shape, at: shape.explicit_cluster,
+    "%dynamic_smem_size": lambda shape, at: shape.dynamic_bytes,
+    "%aggr_smem_size": lambda shape, at: shape.shared_bytes,
+    "%total_smem_size": lambda shape, at: shape.allocated_bytes,
+    "%warpid": lambda shape, at: at.warp,
+    "%nwarpid": lambda shape, at: 2 * MAX_WARPS,
+    "%smid": lambda shape, at: (at.cluster * shape.ctas + at.rank) % _SMS,
+    "%nsmid": lambda shape, at: _SMS,
+    "%gridid": lambda shape, at: 1,
+    OWN_WINDOW: lambda shape, at: SHARED << SEGMENT_SHIFT | at.rank << RANK_SHIFT,
+}
+UNSETTLED = "%warpid", "%nwarpid", "%smid", "%nsmid", "%gridid"
+PER_CLUSTER = "%ctaid", "%clusterid", "%smid"
+CLOCKS = dict.fromkeys(("%clock", "%clock64", "%globaltimer", "%globaltimer_lo"), 0)  # their shifts
+CLOCKS |= dict.fromkeys(("%clock_hi", "%globaltimer_hi"), 32)
+
+
+def _extent(value: Any, name: str, limits: Extent) -> Extent:
+    sizes = list(value) if isinstance(value, list | tuple) or np.ndim(value) == 1 else [value]
+    extent = (*(integer(size, name) for size in sizes), 1, 1)[:3]
+    if not 1 <= len(sizes) <= 3 or not all(
+        1 <= x <= most for x, most in zip(extent, limits, strict=True)
+    ):
+        raise InvalidOperand(
+            f"{name} = {value!r:.80}: it must be one to three integers, from 1 up to {limits}."
+        )
+    return extent
+
+
+def shape_of(
+    kernel: Function, target: Target, grid: Any, block: Any, cluster: Any
+) -> tuple[Extent, Extent, Extent, bool]:
+    """Checked against the hardware's limits and the kernel's directives."""
+    grid, block = _extent(grid, "grid", _MAX_GRID), _extent(block, "block", _MAX_BLOCK)
+    most = min(math.prod(kernel.extent("maxntid") or _MAX_BLOCK), MAX_WARPS * WARP_SIZE)
+    if math.prod(block) > most:
+        raise InvalidOperand(f"block = {block}: {kernel.name} can have at most {most} threads.")
+    if kernel.required_block not in (None, block):
+        raise InvalidOperand(
+            f"block = {block}, and the kernel's .reqntid is {kernel.required_block}."
+        )
+    required = kernel.extent("reqnctapercluster")
+    explicit = bool(cluster is not None or required)
+    if not explicit and "explicitcluster" in kernel.tuning:
+        raise InvalidOperand(f"{kernel.name} is declared .explicitcluster, so it needs a cluster.")
+    cluster = _extent(required or 1 if cluster is None else cluster, "cluster", (MAX_CLUSTER,) * 3)
+    if required not in (None, cluster):
+        raise InvalidOperand(f"cluster = {cluster}, and the kernel requires {required}.")
+    most = min(
+        MAX_CLUSTER if target.sm >= 90 else 1, *kernel.tuning.get("maxclusterrank", ()), MAX_CLUSTER
+    )
+    if math.prod(cluster) > most:
+        raise InvalidOperand(
+            f"cluster = {cluster}: on {target}, this kernel's has at most {most} CTAs."
+        )
+    if "blocksareclusters" in kernel.tuning:
+        grid = tuple(count * size for count, size in zip(grid, cluster, strict=True))
+    if any(whole % part for whole, part in zip(grid, cluster, strict=True)):
+        raise InvalidOperand(f"grid = {grid} CTAs is no multiple of cluster = {cluster}.")
+    return grid, block, cluster, explicit

@@ -1,0 +1,243 @@
+"""Collects a kernel's instructions, and turns their operands into rows of the register file."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tcsim.isa.errors import IllegalInstruction, NotModelled
+from tcsim.isa.evidence import Evidence
+from tcsim.isa.targets import Target
+from tcsim.machine.findings import Site
+from tcsim.ptx import scalar
+from tcsim.ptx.engine import barriers, memory
+from tcsim.ptx.engine.records import GENERIC, GLOBAL, NARROW, PARAM, SHARED
+from tcsim.ptx.host.geometry import CLOCKS, SPECIAL_REGISTERS, UNSETTLED
+from tcsim.ptx.host.step import Action
+from tcsim.ptx.lowering.scopes import Anchor, Place, Register, Scope
+from tcsim.ptx.text.tokens import as_signed
+from tcsim.ptx.text.tree import TYPE_BYTES, Address, Float, Group, Name, Operand, Variable
+
+Item = TypeVar("Item")
+Located = tuple[int, int, int]  # an address operand: its base's row, its offset's row, its space
+_LANES = {"x": 0, "y": 1, "z": 2, "w": 3, "r": 0, "g": 1, "b": 2, "a": 3}
+_FLOAT_BYTES = {"f32": 4, "tf32": 4, "f64": 8}
+_FLOATS = {4: (np.uint32, np.float32), 8: (np.uint64, np.float64)}
+
+decoded = lru_cache(maxsize=4096)(scalar.decode)
+
+
+@dataclass
+class Draft:
+    """An instruction. Among its `fields`, what has to be compiled or built is still a callable."""
+
+    code: Callable[..., int] | scalar.Scalar | Anchor
+    site: Site
+    guard: tuple[int, bool] | None
+    results: Sequence[int]
+    sources: Sequence[int]
+    addresses: Sequence[Located]
+    fields: dict[str, Any]
+    inexact: str = ""
+    moves: bool = False
+    lends: Sequence[int] = ()  # rows that stay in use after it
+    action: Action | None = None
+    form: Any = None  # what Python needs to know when the engine asks about it
+
+
+@dataclass
+class Builder:
+    target: Target
+    scope: Scope
+    site: Site
+    guard: tuple[int, bool] | None = None
+    drafts: list[Draft] = field(default_factory=list)
+    names: list[str] = field(default_factory=list)  # of the rows
+    constants: dict[int, int] = field(default_factory=dict)  # these map to rows
+    specials: dict[str, int] = field(default_factory=dict)
+    shared: dict[tuple[Variable, int], int] = field(default_factory=dict)
+    cautions: dict[str, Evidence] = field(default_factory=dict)  # what the results rest on
+    has_fence: bool = False
+    _temporaries: list[int] = field(default_factory=list)
+    _lent: int = 0
+
+    def __post_init__(self) -> None:
+        self.sink, self.carry = self.new_row("_"), self.new_row("the carry")
+
+    def begin(self, site: Site, guard: Name | None) -> None:
+        self.site, self.guard, self._lent = site, None, 0
+        if guard:
+            self.guard = self.result(Name(guard.text)), guard.negated
+
+    def new_row(self, name: str) -> int:
+        self.names.append(name)
+        return len(self.names) - 1
+
+    def temporary(self) -> int:
+        """Good until the next statement."""
+        if self._lent == len(self._temporaries):
+            self._temporaries.append(self.new_row("a temporary"))
+        self._lent += 1
+        return self._temporaries[self._lent - 1]
+
+    def _kept(self, rows: dict[Any, int], key: Any) -> int:
+        if key not in rows:
+            rows[key] = self.new_row("a constant")
+        return rows[key]
+
+    def constant(self, value: int) -> int:
+        return self._kept(self.constants, as_signed(value))
+
+    def special(self, name: str) -> int:
+        return self._kept(self.specials, name)
+
+    def emit(
+        self, code: Callable[..., int] | scalar.Scalar | Anchor, results: Sequence[int] = (),
+        sources: Sequence[int] = (), addresses: Sequence[Located] = (), **fields: Any,
+    ) -> Draft:  # fmt: skip
+        self.drafts.append(Draft(code, self.site, self.guard, results, sources, addresses, fields))
+        return self.drafts[-1]
+
+    def compute(self, opcode: str, result: int, *sources: int, moves: bool = False) -> int:
+        operation = decoded(opcode, 1, len(sources))
+        assert operation
+        self.emit(operation, [result], sources).moves = moves
+        return result
+
+    def in_python(
+        self, action: Action, results: Sequence[int] = (), sources: Sequence[int] = (),
+        aligned: bool = False,
+    ) -> Draft:  # fmt: skip
+        draft = self.emit(barriers.in_python, results, sources, aligned=aligned)
+        draft.action = action
+        return draft
+
+    def _registers(self, name: str) -> list[int] | None:
+        whole, _, lane = name.partition(".")
+        found = self.scope.find(whole)
+        if not isinstance(found, Register):
+            return None
+        if not found.rows:
+            variable = found.variable
+            if len(variable.shape) > 1 or variable.size > 64:
+                raise NotModelled(f"{whole} is an array of registers.")
+            count = variable.size // min(8, TYPE_BYTES[variable.type])
+            found.rows = [self.new_row(whole) for _ in range(count)]
+        if lane and _LANES.get(lane, len(found.rows)) >= len(found.rows):
+            raise NotModelled(f"tcsim has no model of the part .{lane[:20]} of a register.")
+        return [found.rows[_LANES[lane]]] if lane else found.rows
+
+    def _parts(self, operand: Operand) -> list[int] | None:
+        plain = isinstance(operand, Name) and not (operand.offset or operand.negated)
+        return self._registers(operand.text) if plain else None  # type: ignore[union-attr]
+
+    def results(self, operand: Operand) -> list[int]:
+        """All that it names."""
+        if isinstance(operand, Group):
+            return [row for item in operand.items for row in self.results(item)]
+        if operand == Name("_"):
+            return [self.sink]
+        if rows := self._parts(operand):
+            return rows
+        raise IllegalInstruction(f"{_shown(operand)} is not a register that has been declared.")
+
+    def result(self, operand: Operand) -> int:
+        return exactly(1, self.results(operand), "register")[0]
+
+    def sources(self, operand: Operand, type: str = "b64") -> list[int]:
+        match operand:
+            case Group("{", items):
+                return [row for item in items for row in self.sources(item, type)]
+            case Name(text, 0, True):
+                return [self.compute("not.pred", self.temporary(), self.result(Name(text)))]
+            case Name():
+                return self._parts(operand) or [self._named(operand)]
+            case int() | Float():
+                return [self.constant(bits_of_literal(operand, type))]
+        raise IllegalInstruction("A register or a constant should be where there are brackets.")
+
+    def source(self, operand: Operand, type: str = "b64") -> int:
+        return exactly(1, self.sources(operand, type), "value")[0]
+
+    def is_predicate(self, operand: Operand) -> bool:
+        found = self.scope.find(operand.text) if isinstance(operand, Name) else None
+        return isinstance(found, Register) and found.variable.type == "pred"
+
+    def _named(self, name: Name) -> int:
+        found = self.scope.find(name.text)
+        if isinstance(found, Place):
+            if found.space == SHARED:
+                return self._kept(self.shared, (found.variable, name.offset))
+            return self.constant(found.address + name.offset)
+        if name.text == "_":
+            return self.sink
+        if name.text in CLOCKS:
+            row = self.temporary()
+            self.emit(memory.read_clock, [row]).inexact = "time is counted in instructions"
+            return self.compute("shr.b64", row, row, self.constant(CLOCKS[name.text]))
+        if name.text in UNSETTLED:
+            row = self.compute("mov.b32", self.temporary(), self.special(name.text))
+            self.drafts[-1].inexact = f"{name.text} depends on the GPU and its scheduler"
+            return row
+        if name.text in SPECIAL_REGISTERS and not name.offset:
+            return self.special(name.text)
+        if name.text.startswith(("%envreg", "%pm", "%reserved_smem", "%current_")):
+            raise NotModelled(f"tcsim has no model of {_shown(name)}.")
+        raise IllegalInstruction(f"{_shown(name)} is no register, variable or special register.")
+
+    def address(self, operand: Operand, space: int, further: int = 0, rest: int = 0) -> Located:
+        """`rest` is how many operands follow the address inside its brackets."""
+        if not isinstance(operand, Address) or len(operand.rest) != rest:
+            raise IllegalInstruction(f"{_shown(operand)} is not an address of the right form.")
+        offset = self.constant(operand.offset + further)
+        if not operand.base:
+            return self.constant(0), offset, space
+        found = self.scope.find(operand.base.text)
+        if isinstance(found, Place) and space in (GENERIC, PARAM):
+            space = found.space  # a function's parameters lie in local memory
+        elif isinstance(found, Register) and found.variable.size < 8 and space in (GENERIC, GLOBAL):
+            space |= NARROW
+        return self.source(operand.base), offset, space
+
+
+def exactly(count: int, items: Sequence[Item], what: str = "operand") -> Sequence[Item]:
+    if len(items) != count:
+        raise IllegalInstruction(f"It has {len(items)} {what}s in a place where it takes {count}.")
+    return items
+
+
+def between(least: int, most: int, operands: Sequence[Operand]) -> list[Any]:
+    """With None for those that are left out."""
+    if not least <= len(operands) <= most:
+        raise IllegalInstruction(f"It has {len(operands)} operands, and takes {least} to {most}.")
+    return [*operands, *[None] * (most - len(operands))]
+
+
+def literal(operand: Operand, legal: Sequence[int], what: str) -> int:
+    if not isinstance(operand, int) or operand not in legal:
+        choices = f"from {legal[0]} to {legal[-1]}" if len(legal) > 3 else f"among {list(legal)}"
+        raise IllegalInstruction(f"{what} is {_shown(operand)}; it must be a constant {choices}.")
+    return operand
+
+
+def bits_of_literal(value: int | Float, type: str) -> int:
+    if isinstance(value, int):
+        if type not in ("f32", "f64"):
+            return int(bool(value)) if type == "pred" else value
+        value = Float(int(np.float64(value).view(np.uint64)), 8)
+    size = _FLOAT_BYTES.get(type, TYPE_BYTES.get(type, 8))
+    if size == value.size or (type == "b64" and value.size == 4):
+        return value.bits
+    if size not in _FLOATS:
+        raise IllegalInstruction(f"A floating-point constant cannot be an operand of .{type}.")
+    (old_bits, old), (new_bits, new) = _FLOATS[value.size], _FLOATS[size]
+    with np.errstate(all="ignore"):
+        return int(np.array(value.bits, old_bits).view(old).astype(new).view(new_bits))
+
+
+def _shown(operand: Operand) -> str:
+    if isinstance(operand, Name):
+        return operand.text[:60] + f"{operand.offset:+}" * bool(operand.offset)
+    return str(operand) if isinstance(operand, int) else "An operand"

@@ -1,0 +1,132 @@
+"""A kernel, ready for the engine."""
+
+import re
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from tcsim.isa.errors import NotModelled
+from tcsim.isa.targets import Target
+from tcsim.numerics.bundles import Bundle
+from tcsim.ptx.engine import records
+from tcsim.ptx.engine.calls import code_of
+from tcsim.ptx.engine.memory import RELEASES
+from tcsim.ptx.host.geometry import reserved_bytes
+from tcsim.ptx.host.variables import aligned, laid_out
+from tcsim.ptx.lowering.builder import Draft
+from tcsim.ptx.lowering.memory import is_strong_write
+from tcsim.ptx.lowering.scopes import Anchor, Scope
+from tcsim.ptx.lowering.walker import Walker
+from tcsim.ptx.scalar import Scalar
+from tcsim.ptx.text.tree import Function, Unit
+
+MAX_ROWS = 1 << 17  # so that the bits of a warpgroup's registers can be numbered in 31 bits
+_UNROUNDED = re.compile(r"(mul|add|sub)(\.ftz|\.sat)*\.b?f(16|32|64)(x2)?(\.ftz|\.sat)*")
+_FUSABLE = "it has no rounding mode, so ptxas may fuse it with the mul at line {}"
+
+
+class Program:
+    def __init__(self, unit: Unit, kernel: Function, target: Target, outermost: Scope) -> None:
+        walker = Walker(unit, kernel, target, outermost)
+        build = walker.build
+        self.target, self.drafts, self.names = target, build.drafts, build.names
+        self.local_bytes, self.specials = walker.local_bytes, build.specials
+        self.cautions = build.cautions
+        self.sites = [draft.site for draft in self.drafts]
+        if len(self.names) > MAX_ROWS:
+            raise NotModelled(
+                f"{unit.name}, line {kernel.line}: the kernel has over {MAX_ROWS:,} registers "
+                "and constants."
+            )
+        self.constants = {row: value for value, row in build.constants.items()}
+
+        used = sorted({variable for variable, _ in build.shared}, key=lambda x: x.line)
+        static, end = laid_out([x for x in used if not x.external], reserved_bytes(target))
+        dynamic = [x for x in (*unit.variables, *used) if x.space == "shared" and x.external]
+        self.dynamic_start = aligned(
+            end, max([16, *(x.alignment for x in dynamic)]) if dynamic else 1
+        )
+        self.shared_addresses = {
+            row: static.get(variable, self.dynamic_start) + offset
+            for (variable, offset), row in build.shared.items()
+        }
+
+        for draft in self.drafts:
+            # A fence before a relaxed write makes it a release.
+            if build.has_fence and is_strong_write(draft):
+                draft.fields["mode"] |= RELEASES
+        self._label_fusable()
+        self.watched = self._watched_rows()
+        self._alive: list[Any] = []  # what the instructions point to
+        self._ops: Any = None
+
+    def _label_fusable(self) -> None:
+        products: dict[int, int] = {}
+        for draft in self.drafts:
+            unrounded = _UNROUNDED.fullmatch(draft.site.operation)
+            lines = [products[row] for row in draft.sources if row in products]
+            if unrounded and unrounded[1] != "mul" and lines:
+                draft.inexact = _FUSABLE.format(lines[0])
+            for row in draft.results:
+                products.pop(row, None)
+                if lines and draft.moves:
+                    products[row] = lines[0]
+                elif unrounded and unrounded[1] == "mul":
+                    products[row] = draft.site.line
+
+    def _watched_rows(self) -> set[int]:
+        copies: dict[int, list[int]] = defaultdict(list)
+        for draft in self.drafts:
+            for row in draft.sources if draft.moves else ():
+                copies[row] += draft.results
+        watched, fresh = set(), [row for draft in self.drafts for row in draft.lends]
+        while fresh:
+            if (row := fresh.pop()) not in watched and row not in self.constants:
+                watched.add(row)
+                fresh += copies[row]
+        return watched
+
+    def ops(self) -> Any:
+        """A fresh array of OP. The first call compiles what they need."""
+        if self._ops is None:
+            self._ops = self._assemble()
+        return self._ops.copy()
+
+    def _assemble(self) -> Any:
+        ops, operands = np.zeros(len(self.drafts), records.OP), list[int]()
+        columns = {name: [0] * len(ops) for name in records.OP.names or ()}
+        for pc, draft in enumerate(self.drafts):
+            fields = {name: self._resolved(value) for name, value in draft.fields.items()}
+            fields |= self._how(draft) | {"operands": 4 * len(operands)}
+            for name, value in fields.items():
+                columns[name][pc] = value
+            operands += [records.ROW_BYTES * row for row in (*draft.results, *draft.sources)]
+            for base, offset, space in draft.addresses:
+                operands += records.ROW_BYTES * base, records.ROW_BYTES * offset, space
+        for name, values in columns.items():
+            ops[name] = values
+        self._alive.append(table := np.array(operands, np.int32))
+        ops["operands"] += table.ctypes.data
+        return ops
+
+    def _how(self, draft: Draft) -> dict[str, int]:
+        fields = {"results": len(draft.results), "sources": len(draft.sources)}
+        row, fields["negated"] = draft.guard or (None, False)
+        fields["guard"] = records.UNGUARDED if row is None else records.ROW_BYTES * row
+        if not self.watched.isdisjoint((*draft.results, *draft.sources)):
+            fields["watched"] = records.MOVES if draft.moves else records.USES
+        if isinstance(draft.code, Anchor):
+            return fields | {"kind": records.BRANCH, "target": draft.code.pc}
+        if isinstance(draft.code, Scalar):
+            return fields | {"kind": records.SCALAR, "code": draft.code.kernel()}
+        return fields | {"kind": records.HANDLED, "code": code_of(draft.code)}
+
+    def _resolved(self, value: Any) -> int:
+        if isinstance(value, Scalar):
+            return value.kernel()
+        if callable(value):
+            bundle: Bundle = value(len(self.names))
+            self._alive.append(bundle)
+            return bundle.address
+        return int(value or 0)

@@ -1,0 +1,112 @@
+"""`Module`: a file of PTX, whose kernels can be launched."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from tcsim.isa.errors import FileError, InvalidOperand, UnknownTarget, either, suggestion
+from tcsim.isa.pasted import integer
+from tcsim.isa.targets import TARGETS, Target, find_target
+from tcsim.machine.findings import Reporter
+from tcsim.ptx.host.arguments import Memory
+from tcsim.ptx.host.geometry import Geometry, shape_of
+from tcsim.ptx.host.launch import Launch
+from tcsim.ptx.host.variables import Variables
+from tcsim.ptx.lowering.program import Program
+from tcsim.ptx.result import Result
+from tcsim.ptx.text.parser import parse
+from tcsim.ptx.text.tree import Function
+
+MAX_FILE_BYTES = 64 << 20
+MAX_INSTRUCTIONS = 10_000_000  # that one warp runs
+
+
+def load(path: str | os.PathLike[str]) -> "Module":
+    """Read a .ptx file. For PTX that is text already, use `Module(text)`."""
+    if not isinstance(path, str | os.PathLike) or "\n" in str(path) or "\0" in str(path):
+        raise InvalidOperand("load takes the path of a file. For PTX as text, use Module(text).")
+    try:
+        with Path(path).open("rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise FileError(f"{path}: {error.strerror}.") from None
+    if len(content) > MAX_FILE_BYTES:
+        raise FileError(f"{path} has over {MAX_FILE_BYTES:,} bytes, the most that tcsim reads.")
+    return Module(content.decode("utf-8-sig", errors="replace"), Path(path).name)
+
+
+class Module:
+    """`name` stands for the file in messages."""
+
+    def __init__(self, text: str, name: str = "kernel.ptx") -> None:
+        if not isinstance(text, str) or len(text) > MAX_FILE_BYTES:
+            raise InvalidOperand(f"text must be a str of at most {MAX_FILE_BYTES:,} characters.")
+        self._unit = parse(text, name)
+        self._variables = Variables(self._unit)
+        self._programs: dict[tuple[str, Target], Program] = {}
+        functions = self._unit.functions.values()
+        self.kernels = {x.name: x for x in functions if x.is_entry and x.body}
+        if not self.kernels:
+            raise FileError(f"{name} ends at line {len(text.splitlines())} with no .entry.")
+
+    def __repr__(self) -> str:
+        return f"<Module {self._unit.name}: {', '.join(self.kernels)}>"
+
+    def launch(
+        self, grid: int | Sequence[int], block: int | Sequence[int], args: Sequence[Any],
+        shared: int = 0, kernel: str | None = None, cluster: int | Sequence[int] | None = None, *,
+        target: str | Target | None = None, on_finding: str = "raise", waive: Iterable[str] = (),
+        strict: bool = False, max_instructions: int = MAX_INSTRUCTIONS, banks: bool = False,
+        progress: Callable[[int, int], object] | None = None,
+    ) -> Result:  # fmt: skip
+        """Run a kernel, writing its arrays in place. docs/ptx.md describes the arguments.
+
+        shared: bytes of dynamic shared memory. target: the GPU, if not the file's .target.
+        banks: count bank conflicts. progress: called with the clusters done, and their number.
+        """
+        reporter, entry = Reporter(on_finding, waive, strict), self._kernel(kernel)
+        program = self._program(entry, self._target(target))
+        shape = shape_of(entry, program.target, grid, block, cluster)
+        room = program.target.shared_bytes - program.dynamic_start
+        if not 0 <= (shared := integer(shared, "shared")) <= room:
+            raise InvalidOperand(
+                f"shared = {shared:,} bytes: beside the static ones of {entry.name}, at line "
+                f"{entry.line}, {program.target} has room for {room:,}."
+            )
+        if not 1 <= (limit := integer(max_instructions, "max_instructions")) < 1 << 63:
+            raise InvalidOperand(
+                f"max_instructions = {limit}: it must be a positive 64-bit number."
+            )
+        geometry = Geometry(*shape, shared, program.dynamic_start + shared, program.target)
+        memory = Memory(self._variables, entry, args)
+        for subject, evidence in program.cautions.items():
+            evidence.warn_if_assumed(subject)
+        return Launch(program, geometry, memory, reporter, limit, bool(banks)).run(progress)
+
+    def _kernel(self, name: str | None) -> Function:
+        if name is None and len(self.kernels) == 1:
+            [name] = self.kernels
+        if not isinstance(name, str) or name not in self.kernels:
+            raise InvalidOperand(
+                f"kernel = {name!r:.200}: it must be {either(self.kernels)}, in {self._unit.name}."
+                + suggestion(str(name), self.kernels) * (len(self.kernels) > 1)
+            )
+        return self.kernels[name]
+
+    def _target(self, given: str | Target | None) -> Target:
+        if given is None and self._unit.target not in TARGETS:
+            raise UnknownTarget(
+                f"{self._unit.name}, line {self._unit.target_line}: tcsim has no model of "
+                f"{self._unit.target[:40]}. Name the GPU to run it on, as in target='h100'."
+            )
+        target = find_target(self._unit.target if given is None else given)
+        if target.is_iluvatar:
+            raise UnknownTarget(f"target = {target}: it runs no PTX.")
+        return target
+
+    def _program(self, kernel: Function, target: Target) -> Program:
+        key = kernel.name, target
+        if key not in self._programs:
+            self._programs[key] = Program(self._unit, kernel, target, self._variables.scope)
+        return self._programs[key]

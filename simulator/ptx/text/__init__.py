@@ -1,0 +1,1 @@
+"""From the text of a PTX file to its syntax tree."""
