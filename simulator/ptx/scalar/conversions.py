@@ -156,7 +156,7 @@ def double_to_narrower(form: Form, a: Value) -> Value:
 
 @syntax("cvt rna {satfinite}", "tf32.f32", "T = S")
 def to_tf32_ties_away(form: Form, a: Value) -> Value:
-    """ptxas does this on integers: a NaN only loses its low bits, and so may become Inf."""
+    """On the H100 a NaN only loses its low bits, and so may become Inf."""
     unit = 1 << TF32.ignored_bits
     bits = (magnitude(a, F32) < F32.infinity).select(a + unit // 2, a) & -unit
     if "satfinite" in form:

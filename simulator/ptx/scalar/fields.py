@@ -49,7 +49,7 @@ def find_nth(form: Form, mask: Value, base: Value, offset: Value) -> Value:
         position = below(before, wanted).select(position + step, position)
     missing = below(ahead.intrinsic("ctpop"), wanted)
     found = missing.select(_NOT_FOUND, down.select(31 - position, position))
-    return offset.equals(form.sources[2].least).select(0, found)  # ptxas's code overflows there
+    return offset.equals(form.sources[2].least).select(0, found)  # as on the H100
 
 
 def _ones(like: Value, length: Value) -> Value:
@@ -63,7 +63,7 @@ def _extend(form: Form, a: Value, length: Value) -> Value:
 
 
 def _field(form: Form, start: Value, length: Value) -> tuple[Value, Value]:
-    """PTX takes the low byte of each. The 64-bit forms, which ptxas builds of shifts, take all."""
+    """PTX takes the low byte of each. On the H100, the 64-bit forms take all of both."""
     return (start, length) if form.type.bits == 64 else (start & 0xFF, length & 0xFF)
 
 

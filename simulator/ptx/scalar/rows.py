@@ -27,7 +27,10 @@ def scalar_instruction(form: Form, base: Value, operands: Value, mask: Value) ->
             lane_bits = ir.Constant(ir.VectorType(I64, LANES), [1 << n for n in range(LANES)])
             active = ~(mask.wrap(lane_bits) & mask).equals(0)
             for row, result in zip(rows[:count], results, strict=True):
-                row.store(active.select(result, row.load(I64)))
+                old = row.load(I64)
+                # Without this, LLVM makes a masked store, which is slow on AMD's CPUs.
+                builder.asm(ir.FunctionType(ir.VoidType(), []), "", "~{memory}", [], True)
+                row.store(active.select(result, old))
 
 
 def _read(row: Value, type: Type) -> Value:
