@@ -7,7 +7,7 @@ import triton.language as tl
 from ml_dtypes import bfloat16
 
 import tcsim
-from tcsim.ptx.triton import launch_triton
+from tcsim.ptx import launch_triton
 
 
 @triton.jit

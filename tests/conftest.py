@@ -22,7 +22,9 @@ def pytest_addoption(parser):
         "--data", type=Path, help="a folder with the data sets that docs/development.md names"
     )
     parser.addoption(
-        "--full-sweep", action="store_true", help="try every mnemonic on every target with ptxas"
+        "--full-sweep",
+        action="store_true",
+        help="try every mnemonic on every target, and every probe",
     )
 
 

@@ -59,7 +59,10 @@ def test_transcripts(page, cli, monkeypatch):
         assert doctest.OutputChecker().check_output(shown, printed, doctest.ELLIPSIS), printed
 
 
-@pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
+SCRIPTS = sorted(set(ROOT.glob("examples/*.py")) - set(ROOT.glob("examples/test_*.py")))
+
+
+@pytest.mark.parametrize("script", SCRIPTS, ids=lambda path: path.name)
 def test_examples(script, capsys):
     runpy.run_path(str(script))
     assert capsys.readouterr().out

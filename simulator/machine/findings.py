@@ -39,6 +39,8 @@ RULES: dict[str, Severity] = {
     "early-accumulator-read": "warning",
     "missing-proxy-fence-after-cp-async": "warning",
     "missing-wgmma-fence": "warning",
+    "pending-at-exit": "warning",
+    "ragged-tensor-store": "warning",
     "unwritten-read": "warning",
 }
 

@@ -70,6 +70,34 @@ class _DiskCache(caching.NullCache):  # type: ignore[misc]
             write_whole(path, serialize.dumps(result._reduce()))
 
 
+class _NoEngine:
+    """Stands in for the code generator of a library that has no machine code."""
+
+    def __init__(self, codegen: Any) -> None:
+        self._codegen = codegen
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._codegen, name)
+
+    def set_env(self, name: str, environment: object) -> None:
+        """Only Python wrappers read it."""
+
+
+class _ForLinking(compiler.Compiler):  # type: ignore[misc]
+    """Stops at LLVM's IR. Callers optimise and compile their own copy anyway."""
+
+    def __init__(self, typing: Any, target: Any, library: Any, *others: Any) -> None:
+        library = target.codegen().create_library("internal")
+        library._codegen = _NoEngine(library._codegen)
+        library._optimize_final_module = lambda: None
+        library._optimize_functions = lambda module: None
+        library._finalize_final_module = lambda: setattr(library, "_finalized", True)
+        super().__init__(typing, target, library, *others)
+
+
+_INTERNAL = {"no_cpython_wrapper": True, "pipeline_class": _ForLinking}
+
+
 def compiled(function: Function) -> Function:
     """A nopython function that releases the GIL, compiled on first use. It cannot allocate."""
     return _cached(function, _nrt=False)
@@ -82,23 +110,28 @@ def allocating(function: Function) -> Function:
 
 def internal(function: Function) -> Function:
     """Like `compiled`, for what only compiled code calls; its callers' cache files hold it."""
-    return _dispatcher(function, _nrt=False, no_cpython_wrapper=True)  # type: ignore[no-any-return]
+    return _dispatcher(function, _nrt=False, **_INTERNAL)  # type: ignore[no-any-return]
 
 
 def inlined(function: Function) -> Function:
     """Like `internal`, for what runs once for each lane or element."""
     # Only with reference counts may it return an array. LLVM drops those of a bundle's arrays.
-    options = {"_nrt": True, "no_cpython_wrapper": True, "forceinline": True}
-    return _dispatcher(function, **options)  # type: ignore[no-any-return]
+    return _dispatcher(function, _nrt=True, forceinline=True, **_INTERNAL)  # type: ignore[no-any-return]
 
 
 def _cached(function: Function, **options: bool) -> Function:
     dispatcher = _dispatcher(function, nogil=True, **options)
     dispatcher._cache = _DiskCache(f"{function.__module__}.{function.__qualname__}")
+    # Compiled callers link a twin, so that they wait for no Python wrapper.
+    twin = _dispatcher(function, **options, **_INTERNAL)
+    dispatcher.get_call_template, dispatcher.get_overload = (
+        twin.get_call_template,
+        twin.get_overload,
+    )
     return dispatcher  # type: ignore[no-any-return]
 
 
-def _dispatcher(function: Callable[..., Any], **options: bool) -> Any:
+def _dispatcher(function: Callable[..., Any], **options: Any) -> Any:
     dispatcher = numba.njit(error_model="numpy", no_cfunc_wrapper=True, **options)(function)
     template = dispatcher.get_call_template
 

@@ -42,7 +42,7 @@ class Module:
     def __init__(self, text: str, name: str = "kernel.ptx") -> None:
         if not isinstance(text, str) or len(text) > MAX_FILE_BYTES:
             raise InvalidOperand(f"text must be a str of at most {MAX_FILE_BYTES:,} characters.")
-        self._unit = parse(text, name)
+        self._unit = parse(text.rstrip("\0"), name)  # NVRTC and cuobjdump leave a NUL
         self._variables = Variables(self._unit)
         self._programs: dict[tuple[str, Target], Program] = {}
         functions = self._unit.functions.values()

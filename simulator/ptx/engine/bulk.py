@@ -11,7 +11,7 @@ from tcsim.machine.state import ATOMIC, BULK, LINE_BYTES, RAW_COPY, READ, WRITE
 from tcsim.numerics.bundles import Bundle, array, number
 from tcsim.numerics.jit import inlined, internal
 from tcsim.ptx.engine import mbarriers
-from tcsim.ptx.engine.calls import Ask, Illegal, illegal, mixed, prepared
+from tcsim.ptx.engine.calls import Ask, Illegal, complain, illegal, mixed, prepared
 from tcsim.ptx.engine.operands import (
     combine,
     find_addresses,
@@ -139,6 +139,14 @@ def _walk(run: Run, op: Op, warp: Warp, lane: int, box: Box) -> None:
         illegal(run, warp, Illegal.CORNER.value, left)
         return
     start, end = max(0, -left), min(width, box.dims[0] * itemsize - left)
+    if stores:  # as measured on an H100
+        for axis in range(len(box.dims)):
+            if _coordinate(op, warp, lane, axis) < 0:
+                illegal(run, warp, Illegal.NEGATIVE.value, axis)
+                return
+        if end > 0 and end % LINE_BYTES:
+            complain(run, warp, Ask.RAGGED.value, -end % LINE_BYTES, 0, 0)
+            end += -end % LINE_BYTES
     for row in range(LINE_BYTES * len(box.pieces) // width):
         address, rest, inside = box.start + left + start, row, start < end
         for axis in range(1, len(box.dims)):

@@ -28,6 +28,7 @@ class Ask(IntEnum):
     EARLY_READ = auto()
     REWRITTEN = auto()
     UNFENCED = auto()
+    RAGGED = auto()
     FULL = auto()
     TILE = auto()
     TENSOR_MAP = auto()
@@ -47,6 +48,7 @@ class Illegal(IntEnum):
     CTA_MASK = auto()
     FOREIGN_MBARRIER = auto()
     CORNER = auto()
+    NEGATIVE = auto()
     NO_WARPGROUP = auto()
     DESCRIPTORS_DIFFER = auto()
 

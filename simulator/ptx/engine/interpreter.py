@@ -7,7 +7,7 @@ from tcsim.numerics.jit import compiled, inlined, internal
 from tcsim.ptx.engine.calls import Illegal, illegal
 from tcsim.ptx.engine.operands import true_lanes
 from tcsim.ptx.engine.raw import call, view
-from tcsim.ptx.engine.records import ALL_LANES, BRANCH, SCALAR, UNGUARDED, Run, Warp
+from tcsim.ptx.engine.records import ALL_LANES, BRANCH, RAN, SCALAR, UNGUARDED, Run, Warp
 
 RUNNING, FINISHED, STOPPED, DEADLOCKED, POLLING, OVER_LIMIT = range(6)
 _TURN = 2048  # instructions, unless the warp has to wait sooner
@@ -57,7 +57,7 @@ def _take_turn(run: Run, warp: Warp) -> int:
         if active and op.aligned and present != warp.live:
             stay = present
         elif active:
-            op.ran = 1
+            op.ran |= RAN
             if op.watched:
                 call(run.watch, (run, op, warp))
             if op.kind == SCALAR:

@@ -15,6 +15,7 @@ from tcsim.ptx.engine.records import (
     LOW_WORD,
     SEGMENT_SHIFT,
     STAGING_BYTES,
+    UNDEFINED,
     Op,
     Run,
     Warp,
@@ -59,6 +60,8 @@ def store(run: Run, op: Op, warp: Warp, active: int) -> int:
                 changes = note(run, changes, 0, host, span)
             else:
                 repeats = note(run, repeats, WARP_SIZE, host, span)
+    if _lanes_disagree(run, op, warp, active):
+        op.ran |= UNDEFINED
     if changes or repeats > WARP_SIZE:
         count_banks(run, warp, active, span, True)
     touch_noted(run, warp, 0, changes, ATOMIC if op.mode & STRONG else WRITE, warp.agent, 0)
@@ -68,6 +71,23 @@ def store(run: Run, op: Op, warp: Warp, active: int) -> int:
     if run.addresses[0, lowest_lane(active)] >> SEGMENT_SHIFT != LOCAL:
         run.idle = 0
     return 0
+
+
+@internal
+def _lanes_disagree(run: Run, op: Op, warp: Warp, active: int) -> bool:
+    """Whether two of them store different values at one address."""
+    addresses, highest, spare = run.addresses[0], -1, 64 - 8 * op.size
+    for lane in range(WARP_SIZE):
+        address = addresses[lane]
+        if not active >> lane & 1 or address >> SEGMENT_SHIFT == LOCAL:
+            continue
+        for other in range(lane if address <= highest else 0):
+            for index in range(op.count if addresses[other] == address else 0):
+                values = source(op, warp, index)
+                if (values[lane] ^ values[other]) << spare and active >> other & 1:
+                    return True
+        highest = max(highest, address)
+    return False
 
 
 def atomic(run: Run, op: Op, warp: Warp, active: int) -> int:

@@ -31,6 +31,7 @@ OP = _numbers(
 SCALAR, BRANCH, HANDLED = range(3)
 UNWATCHED, USES, MOVES = range(3)
 UNGUARDED = -1
+RAN, UNDEFINED = 1, 2  # bits of `ran`: whether it has, and with a result that PTX leaves open
 Op = Any
 
 # A generic address is a segment's number and an offset in it. Each array has its own segment.
@@ -50,7 +51,7 @@ SEGMENT = _numbers("host start end writable")  # offset `start` lies at `host + 
 #   registers, local  host addresses;  meeting, barrier  one more than a pc or a barrier's number
 WARP = _numbers(
     "index cta number agent registers local pc split executed live present stalled "
-    "gathered released barrier votes verdict syncing synced cluster_arrived cluster_passed "
+    "gathered released barrier votes verdict exchanging cluster_arrived cluster_passed "
     "meeting served fences last_wait polled awaited awaited_at",
     ("pcs", np.int64, (WARP_SIZE,)),
 )

@@ -40,6 +40,7 @@ _ILLEGAL = {
     Illegal.CTA_MASK: "has the mask {:#b}, which names CTAs that the cluster lacks.",
     Illegal.FOREIGN_MBARRIER: "completes on an mbarrier in CTA {}, which is not where it writes.",
     Illegal.CORNER: "starts {} bytes into a row of the tensor; that must be a multiple of 16.",
+    Illegal.NEGATIVE: "has a negative coordinate in dimension {}, which only a load may have.",
     Illegal.NO_WARPGROUP: "needs a warpgroup of four warps, and the CTA has {} in all.",
     Illegal.DESCRIPTORS_DIFFER: "has other descriptors or another scale-d in warp {} than in the "
     "rest of its warpgroup.",
@@ -138,6 +139,13 @@ class Answers(Step):
 
     def unfenced(self, *_: int) -> None:
         self.call.report("missing-wgmma-fence", UNFENCED)
+
+    def ragged(self, surplus: int, *_: int) -> None:
+        self.call.report(
+            "ragged-tensor-store",
+            f"writes {surplus} bytes past the end of each row of the tensor, since it stores 16 "
+            "bytes at a time. Make dims[0] a multiple of 16 bytes, or keep nothing there.",
+        )
 
     def _keep(self, bundle: Bundle) -> int:
         self.cluster.prepared.append(bundle)

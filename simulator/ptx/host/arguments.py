@@ -19,6 +19,7 @@ from tcsim.ptx.text.tree import Function, Variable
 
 MAX_PARAMETER_BYTES = 32764  # PTX ISA, ".entry"
 _ALIGNMENT = 256  # of what cudaMalloc returns
+_BY_VALUE = " An array is passed as its address; to pass it by value, give its tobytes()."
 _FLOATS = {"f16": np.float16, "f32": np.float32, "f64": np.float64}
 
 
@@ -31,8 +32,8 @@ class Memory:
                 f".{x.type}" + f"[{x.size}]" * bool(x.shape) for x in kernel.parameters
             )
             raise InvalidOperand(
-                f"args has {len(args)} items, and {kernel.name} has {len(kernel.parameters)} "
-                f"parameters: {listed or 'none'}."
+                f"args has {len(args)} items, and {kernel.name}, at line {kernel.line}, has "
+                f"{len(kernel.parameters)} parameters: {listed or 'none'}."
             )
         offsets, size = laid_out(kernel.parameters)
         if size > MAX_PARAMETER_BYTES:
@@ -66,9 +67,10 @@ class Memory:
             content = _number(value, parameter, name)
         if len(content) != parameter.size:
             raise InvalidOperand(
-                f"{name} makes {len(content)} bytes, and the parameter {parameter.name} has "
-                f"{parameter.size}. An array is passed as its address; to pass it by value, give "
-                "its tobytes()."
+                f"{name} makes {len(content)} bytes, and the parameter {parameter.name}, at line "
+                f"{parameter.line}, has {parameter.size}."
+                + _BY_VALUE
+                * isinstance(value, np.ndarray)
             )
         return content
 

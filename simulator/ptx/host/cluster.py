@@ -15,6 +15,7 @@ from tcsim.numerics.bundles import Bundle
 from tcsim.numerics.kernels.workspace import workspace
 from tcsim.ptx.engine import interpreter, matrix, records, registers, shared
 from tcsim.ptx.engine.calls import REQUEST_WORDS, Ask, code_of
+from tcsim.ptx.host import exits
 from tcsim.ptx.host.answers import Answers
 from tcsim.ptx.host.geometry import PER_CLUSTER
 from tcsim.ptx.text.tokens import as_signed
@@ -109,7 +110,8 @@ class Cluster:
         status = interpreter.advance(self.run)
         if status == interpreter.STOPPED:
             raise self._failure or KeyboardInterrupt
-        if status == interpreter.FINISHED and self.core.target.has_tensor_memory:
+        if status == interpreter.FINISHED:
+            exits.report_unawaited(self.core)
             allocation.report_leaks(self.core)
         return status
 

@@ -46,7 +46,7 @@ def _waits(cluster: Cluster, warp: Any) -> Iterator[tuple[int, str]]:
     for lane, pc in enumerate(warp["pcs"].tolist()):
         if live >> lane & 1:
             lanes[pc] |= 1 << lane
-    for pc, mask in lanes.items():
+    for pc, mask in sorted(lanes.items()):
         draft = cluster.program.drafts[pc]
         if polling >= 0 and pc == polling + 1:
             slot = int(warp["awaited"])

@@ -149,27 +149,21 @@ def shape_of(
 ) -> tuple[Extent, Extent, Extent, bool]:
     """Checked against the hardware's limits and the kernel's directives."""
     grid, block = _extent(grid, "grid", _MAX_GRID), _extent(block, "block", _MAX_BLOCK)
+    subject, required = f"{kernel.name}, at line {kernel.line},", kernel.extent("reqnctapercluster")
     most = min(math.prod(kernel.extent("maxntid") or _MAX_BLOCK), MAX_WARPS * WARP_SIZE)
     if math.prod(block) > most:
-        raise InvalidOperand(f"block = {block}: {kernel.name} can have at most {most} threads.")
+        raise InvalidOperand(f"block = {block}: {subject} can have at most {most} threads.")
     if kernel.required_block not in (None, block):
-        raise InvalidOperand(
-            f"block = {block}, and the kernel's .reqntid is {kernel.required_block}."
-        )
-    required = kernel.extent("reqnctapercluster")
+        raise InvalidOperand(f"block = {block}: {subject} requires {kernel.required_block}.")
     explicit = bool(cluster is not None or required)
     if not explicit and "explicitcluster" in kernel.tuning:
-        raise InvalidOperand(f"{kernel.name} is declared .explicitcluster, so it needs a cluster.")
-    cluster = _extent(required or 1 if cluster is None else cluster, "cluster", (MAX_CLUSTER,) * 3)
+        raise InvalidOperand(f"{subject} is declared .explicitcluster, so it needs a cluster.")
+    cluster = _extent(required or 1 if cluster is None else cluster, "cluster", _MAX_GRID)
     if required not in (None, cluster):
-        raise InvalidOperand(f"cluster = {cluster}, and the kernel requires {required}.")
-    most = min(
-        MAX_CLUSTER if target.sm >= 90 else 1, *kernel.tuning.get("maxclusterrank", ()), MAX_CLUSTER
-    )
+        raise InvalidOperand(f"cluster = {cluster}: {subject} requires {required}.")
+    most = min([MAX_CLUSTER if target.sm >= 90 else 1, *kernel.tuning.get("maxclusterrank", ())])
     if math.prod(cluster) > most:
-        raise InvalidOperand(
-            f"cluster = {cluster}: on {target}, this kernel's has at most {most} CTAs."
-        )
+        raise InvalidOperand(f"cluster = {cluster}: on {target}, {subject} can have {most} CTAs.")
     if "blocksareclusters" in kernel.tuning:
         grid = tuple(count * size for count, size in zip(grid, cluster, strict=True))
     if any(whole % part for whole, part in zip(grid, cluster, strict=True)):

@@ -14,7 +14,7 @@ from tcsim.ptx.host.cluster import Cluster
 from tcsim.ptx.host.geometry import Geometry
 from tcsim.ptx.host.step import Step, Stop
 from tcsim.ptx.lowering.program import Program
-from tcsim.ptx.result import BankCount, Inexact, Result
+from tcsim.ptx.result import BankCount, Result
 
 MAX_RESIDENT_CTAS = 256
 
@@ -42,12 +42,9 @@ class Launch:
         finally:
             for cluster in self._resident:
                 self._retire(cluster, close=True)
-        ran = zip(self.program.drafts, self.ops["ran"].tolist(), strict=True)
-        inexact = {
-            Inexact(x.site.line, x.site.operation, x.inexact) for x, did in ran if did and x.inexact
-        }
+        inexact = self.program.labels(self.ops["ran"].tolist())
         banks = dict(sorted(self.banks.items()))
-        return Result(self.reporter.findings, completed, sorted(inexact), banks, self._instructions)
+        return Result(self.reporter.findings, completed, inexact, banks, self._instructions)
 
     def _retire(self, cluster: Cluster, close: bool) -> None:
         self._instructions += int(cluster.run.warps["executed"].sum())

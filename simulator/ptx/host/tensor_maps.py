@@ -74,7 +74,7 @@ def decode(content: bytes) -> tuple[TensorMap, str]:
 
 
 def reduction(operation: str, type: str, in_global: bool) -> scalar.Scalar:
-    return scalar.combining(operation, type, in_global=in_global)
+    return scalar.combining(operation, type, in_global=in_global, bulk=True)
 
 
 def box_of(tensor_map: TensorMap, place: int, kernel: int) -> Box:

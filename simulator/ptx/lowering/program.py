@@ -11,19 +11,25 @@ from tcsim.isa.targets import Target
 from tcsim.numerics.bundles import Bundle
 from tcsim.ptx.engine import records
 from tcsim.ptx.engine.calls import code_of
-from tcsim.ptx.engine.memory import RELEASES
+from tcsim.ptx.engine.lanes import shuffle
+from tcsim.ptx.engine.memory import RELEASES, atomic, store
 from tcsim.ptx.host.geometry import reserved_bytes
 from tcsim.ptx.host.variables import aligned, laid_out
 from tcsim.ptx.lowering.builder import Draft
 from tcsim.ptx.lowering.memory import is_strong_write
 from tcsim.ptx.lowering.scopes import Anchor, Scope
 from tcsim.ptx.lowering.walker import Walker
+from tcsim.ptx.result import Inexact
 from tcsim.ptx.scalar import Scalar
 from tcsim.ptx.text.tree import Function, Unit
 
 MAX_ROWS = 1 << 17  # so that the bits of a warpgroup's registers can be numbered in 31 bits
 _UNROUNDED = re.compile(r"(mul|add|sub)(\.ftz|\.sat)*\.b?f(16|32|64)(x2)?(\.ftz|\.sat)*")
 _FUSABLE = "it has no rounding mode, so ptxas may fuse it with the mul at line {}"
+_UNDEFINED: dict[object, str] = {
+    store: "lanes store different values at one address, and any of them may remain",
+    shuffle: "a lane reads from one that takes no part, which gives any value",
+}
 
 
 class Program:
@@ -57,6 +63,7 @@ class Program:
             if build.has_fence and is_strong_write(draft):
                 draft.fields["mode"] |= RELEASES
         self._label_fusable()
+        self._label_atomics()
         self.watched = self._watched_rows()
         self._alive: list[Any] = []  # what the instructions point to
         self._ops: Any = None
@@ -74,6 +81,22 @@ class Program:
                     products[row] = lines[0]
                 elif unrounded and unrounded[1] == "mul":
                     products[row] = draft.site.line
+
+    def _label_atomics(self) -> None:
+        read = {row for draft in self.drafts for row in draft.sources}
+        read |= {base for draft in self.drafts for base, _, _ in draft.addresses}
+        for draft in self.drafts:
+            if draft.code is atomic and not read.isdisjoint(draft.results):
+                draft.inexact = "what it returns depends on the order in which threads come"
+
+    def labels(self, ran: list[int]) -> list[Inexact]:
+        """For the instructions that ran, from each one's `ran`."""
+        found = set()
+        for draft, bits in zip(self.drafts, ran, strict=True):
+            reason = _UNDEFINED[draft.code] if bits & records.UNDEFINED else draft.inexact
+            if bits and reason:
+                found.add(Inexact(draft.site.line, draft.site.operation, reason))
+        return sorted(found)
 
     def _watched_rows(self) -> set[int]:
         copies: dict[int, list[int]] = defaultdict(list)

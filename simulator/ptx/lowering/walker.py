@@ -19,6 +19,7 @@ from tcsim.ptx.text.tree import Block, Function, Group, Label, Name, Statement, 
 
 MAX_INSTRUCTIONS = 1 << 19  # with calls inlined
 MAX_LOCAL_BYTES = 512 << 10  # of a thread (CUDA C++ Programming Guide, "Compute Capabilities")
+MAX_CALLS = 1 << 15
 _MAX_DEPTH = 128  # of blocks and calls together
 _MAX_LISTED = 12
 
@@ -54,7 +55,7 @@ class Walker:
     def __init__(self, unit: Unit, kernel: Function, target: Target, outermost: Scope) -> None:
         self.unit, self.outermost, self.local_bytes = unit, outermost, 0
         self.build = Builder(target, Scope(outermost), Site(kernel.name, unit.name, kernel.line))
-        self._local_top = self._depth = self._statements = 0
+        self._local_top = self._depth = self._statements = self._inlined = 0
         self._calls: list[tuple[Function, Anchor]] = []
         self._refused: dict[tuple[str, type[Error], str], dict[int, None]] = {}
         for parameter, offset in laid_out(kernel.parameters)[0].items():
@@ -213,6 +214,11 @@ class Walker:
 
     def _inline(self, function: Function, results: Operands, arguments: Operands) -> None:
         build, outer, site = self.build, self.build.scope, self.build.site
+        self._inlined += 1
+        if self._inlined > MAX_CALLS:
+            raise self._over_limit(
+                f"the kernel has over {MAX_CALLS:,} calls, once they are inlined"
+            )
         formal = (*function.parameters, *function.results)
         actual = (
             *exactly(len(function.parameters), arguments, "argument"),

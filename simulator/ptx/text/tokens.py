@@ -76,6 +76,8 @@ class Tokens:
             if kind == "stray":
                 what = {"/": "a comment", '"': "a string"}.get(token)
                 cause = f"{what} is never closed" if what else f"{token!r} is no part of PTX"
+                if not token.isprintable() or token == "\N{REPLACEMENT CHARACTER}":
+                    cause += "; it must be text in UTF-8, not UTF-16 or a binary"
                 raise self.error(cause, line)
             last = line
             yield "sign" if token == "%" else kind, token, line

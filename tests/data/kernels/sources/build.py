@@ -169,6 +169,26 @@ def cuda_shared_addresses(w):
     w.cuda("shared_addresses.cu", "addresses", 2, 32, y, shared=1000, cluster=2)
 
 
+@case
+def cuda_tma_edges(w):
+    rows, sums = w.out("Rows", (4, 32), float16), w.integers("Sums", (4, 8), uint32, 0, 2**24, True)
+    ragged = TensorMap(dtype="float16", dims=(21, 4), strides=(64,), box=(32, 4))
+    floats = TensorMap(dtype="float32", dims=(6, 4), strides=(32,), box=(8, 4))
+    x = w.integers("X", (64,), uint32, 0, 2**24)  # as f32, half of these are subnormal
+    w.cuda("edges.cu", "tma_edges", 1, 64, (ragged, rows), (floats, sums), x)
+
+
+@case
+def cuda_barrier_edges(w):
+    w.cuda("edges.cu", "barrier_edges", 1, 96, w.out("Y", (96, 8), uint32))
+
+
+@case
+def cuda_reserved_bits(w, bits=0x3FF1C000C000C000):
+    x, y = w.normal("X", (64, 64), float16), w.out("Y", (128, 4), float32)
+    w.cuda("edges.cu", "reserved_bits", 1, 128, x, y, struct.pack("<Q", bits))
+
+
 if __name__ == "__main__":
     for name in sys.argv[2:] or CASES:
         CASES[name](Writer(Path(sys.argv[1], name)))

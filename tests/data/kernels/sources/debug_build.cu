@@ -4,7 +4,10 @@ struct Range {
   __device__ int clamp(int x) const { return x < low ? low : x > high ? high : x; }
 };
 
-__device__ int gcd(int a, int b) { return b ? gcd(b, a % b) : a; }
+__device__ int gcd(int a, int b) {
+  for (int rest; b; a = b, b = rest) rest = a % b;
+  return a;
+}
 
 extern "C" __global__ void reverse(const int* x, int* y, int count) {
   __shared__ int tile[64];
