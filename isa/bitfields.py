@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from tcsim.isa.errors import InvalidDescriptor, either
@@ -72,8 +73,12 @@ class BitFields:
     title: str
     fields: tuple[Field, ...]
 
+    @cached_property
+    def mask(self) -> int:
+        return sum(field.mask for field in self.fields)
+
     def reserved_bits(self, word: int) -> list[int]:
-        stray = word & ~sum(field.mask for field in self.fields)
+        stray = word & ~self.mask
         return [bit for bit in range(stray.bit_length()) if stray >> bit & 1]
 
     def decode(self, word: int) -> dict[str, Any]:

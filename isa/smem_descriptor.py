@@ -60,7 +60,7 @@ def _format(target: Target) -> BitFields:
 
 def without_reserved_bits(word: int, target: Target) -> int:
     """As the hardware reads it. Compilers let sums carry into the bits between the fields."""
-    return word & sum(field.mask for field in _format(target).fields)
+    return word & _format(target).mask
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -67,8 +67,11 @@ class Geometry:
 
     def special(self, name: str, index: int) -> Any:
         """Broadcasts to [rank, warp, lane]."""
-        rank, warp, lane = np.ogrid[: self.ctas, : self.warps, :WARP_SIZE]
-        return SPECIAL_REGISTERS[name](self, _Thread(index, rank, warp, lane))
+        return SPECIAL_REGISTERS[name](self, _Thread(index, *self._threads))
+
+    @cached_property
+    def _threads(self) -> tuple[Any, ...]:
+        return tuple(np.ogrid[: self.ctas, : self.warps, :WARP_SIZE])
 
 
 def _unravel(number: Any, extent: Extent) -> tuple[Any, ...]:
