@@ -151,3 +151,16 @@ def test_a_refused_write_changes_nothing():
 def test_a_misspelt_rule_is_refused():
     with pytest.raises(tcsim.InvalidOperand, match="Did you mean race"):
         tcsim.Machine("sm_90a", waive=["races"])
+
+
+def test_a_chain_under_execute_checks_every_step_and_leaves_nothing_pending():
+    machine = prepared()
+    for start in (0, 2048, 4096):
+        machine.execute(WGMMA, a=tile(start), b=tile())
+    assert rules(machine) == ["unwritten-read"]
+    machine.findings.clear()
+    machine.write(0, ONES, warp=9)
+    machine.execute(WGMMA, a=tile(), b=tile())  # which must order that write, unlike the two before
+    machine.execute(WGMMA, a=tile(), b=tile(), warp=4)
+    machine.write(0, ONES, warp=10)
+    assert rules(machine) == []

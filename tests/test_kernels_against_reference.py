@@ -1,5 +1,10 @@
 """The compiled kernels against the exact-rational reference, for every rule of every chip."""
 
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -11,6 +16,7 @@ from tcsim.hardware.generators import Draw, generate, generators_for
 from tcsim.isa.targets import ALL_CHIPS, find_target
 from tcsim.numerics import reference
 from tcsim.numerics.chips import recipe_for
+from tcsim.numerics.kernels.vectors import working_lanes
 from tcsim.numerics.positions import from_nibbles
 from tcsim.numerics.selection import FAMILIES, products
 
@@ -129,3 +135,25 @@ def test_across_tiles_and_slabs(text):
     mix = ["near"] * (600 // form.k) + ["wide", "cancel"]
     raw = draw_operands(np.random.default_rng(1), form, 131, 259, mix, 5)
     assert_agreement(form, chip, raw, [(0, 0), (127, 255), (128, 256), (130, 258), (129, 31)])
+
+
+OTHER_WIDTH = """
+import sys
+from tcsim.numerics.kernels import vectors
+
+other = {16: 32, 32: 16}[int(sys.argv[1])]
+vectors.working_lanes = lambda: other
+
+from test_kernels_against_reference import test_across_tiles_and_slabs as check
+
+check("mma.sp.sync.aligned.m16n8k32.row.col.f32.bf16.bf16.f32")
+"""
+
+
+def test_the_vector_width_of_other_cpus(tmp_path):
+    """AVX-512 takes 32 columns at a time, and the rest 16. This runs without AVX-512."""
+    environment = os.environ | {"TCSIM_CACHE_DIR": str(tmp_path)}
+    if working_lanes() == 32:
+        environment |= {"NUMBA_CPU_NAME": "x86-64-v3", "NUMBA_CPU_FEATURES": "+avx2,+fma"}
+    command = [sys.executable, "-c", OTHER_WIDTH, str(working_lanes())]
+    subprocess.run(command, cwd=Path(__file__).parent, env=environment, check=True)

@@ -167,3 +167,10 @@ def test_threads_and_forks_give_the_same_bits():
 def test_bad_input(options, message):
     with pytest.raises(tcsim.Error, match=message):
         h100(**options)
+
+
+@pytest.mark.parametrize("chunk_k", [32.0, [32], np.array([32, 32])], ids=repr)
+def test_a_bad_option_is_refused_after_a_good_one_that_looks_like_it(chunk_k):
+    assert_same_bits(h100(chunk_k=32), h100(chunk_k=np.array(32)))
+    with pytest.raises(tcsim.InvalidOperand, match="chunk_k must be one integer"):
+        h100(chunk_k=chunk_k)

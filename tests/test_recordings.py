@@ -12,7 +12,7 @@ import tcsim
 from support.bits import DATA, assert_same_bits
 from tcsim import hardware
 from tcsim.fragments import lookup, mma, shared
-from tcsim.machine import products
+from tcsim.machine import products, wgmma
 from tcsim.numerics import chips, model
 
 RECORDINGS = DATA / "recordings"
@@ -34,6 +34,8 @@ def mutate(monkeypatch):
         lookup.in_registers,
         lookup.in_shared,
         products.fragment,
+        products.product_for,
+        wgmma._setup,
     )
     for cache in caches:
         cache.cache_clear()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from inspect import Parameter, signature
 from typing import Any
 
@@ -33,8 +33,6 @@ from tcsim.machine import (
 from tcsim.machine.core import Call
 from tcsim.machine.state import AGENTS_PER_CTA, LOAD, STORE
 
-_SCALE_IDS = "byte_id_a", "thread_id_a", "byte_id_b", "thread_id_b"
-
 
 @dataclass(frozen=True)
 class Handler:
@@ -43,10 +41,20 @@ class Handler:
     optional: tuple[str, ...]
     idle: tuple[str, ...]  # operands of its siblings, which may be given as None or 0
 
+    @cached_property
+    def _takes(self) -> frozenset[str]:
+        return frozenset(self.required + self.optional)
+
     def operands(
         self, form: Instruction, given: dict[str, Any], written: Mapping[str, int]
     ) -> dict[str, Any]:
         """What the caller gave, with the literals of a pasted instruction as defaults."""
+        if not written and self._takes.issuperset(given):  # the usual case, with nothing to merge
+            for name in self.required:
+                if given.get(name) is None:
+                    break
+            else:
+                return given
         for name, value in given.items():
             if name in self.required or name in self.optional:
                 if name in written and _differs(name, value, written[name]):
@@ -106,7 +114,7 @@ def _particulars(form: Instruction) -> tuple[dict[str, bool], dict[str, bool]]:
     scaled = form.scales_per_row > 0
     needed = {"metadata": form.sparse, "block_scale_a": scaled, "block_scale_b": scaled}
     if isinstance(form, Mma):
-        return needed, {"selector": form.sparse, **dict.fromkeys(_SCALE_IDS, scaled)}
+        return needed, {"selector": form.sparse, **dict.fromkeys(products.SCALE_IDS, scaled)}
     return needed, {
         "disable_output_lane": not (scaled or form.weight_stationary),
         "scale_input_d": form.kind in ("f16", "tf32") and not form.weight_stationary,

@@ -1,6 +1,7 @@
 """`Machine`: one instruction at a time, on registers and memory."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +16,7 @@ from tcsim.isa.pasted import integer
 from tcsim.isa.targets import MAX_WARPS, WARPGROUP_WARPS, Target, find_target
 from tcsim.machine import allocation, operands, packing
 from tcsim.machine.core import Call, Core
-from tcsim.machine.dispatch import COLLECTIVE, handler_for
+from tcsim.machine.dispatch import COLLECTIVE, Handler, handler_for
 from tcsim.machine.findings import Finding, Reporter
 from tcsim.machine.regions import Region
 from tcsim.machine.state import TENSOR_BYTES, tensor_start
@@ -161,23 +162,22 @@ class Machine:
         self, text: str | Instruction, cta: int, warp: int | None, given: dict[str, Any],
         synchronised: bool,
     ) -> Any:  # fmt: skip
-        form, written = parse_statement(text, self._core.target)
-        handler = handler_for(form)
-        warps = WARPGROUP_WARPS if form.family == "wgmma" else 1
-        if isinstance(form, Control) and form.action in COLLECTIVE:
-            if form.family in ("bar", "barrier") and warp is not None:
+        decode = _decoded if type(text) is str else _decoded.__wrapped__
+        form, written, handler, warps, cta_group = decode(text, self._core.target)
+        if warps == MAX_WARPS and warp is not None:
+            if form.family in ("bar", "barrier"):
                 raise InvalidOperand(f"{form} is for every warp of the CTA, so it takes no warp.")
-            warps = MAX_WARPS if warp is None else 1
+            warps = 1
         call = self._call(form.text, cta, warp, warps, synchronised)
         checked = handler.operands(form, given, written)
-        if cta_group := getattr(form, "cta_group", 0):
+        if cta_group:
             with allocation.in_group(call, cta_group):
                 return handler.run(call, form, **checked)
         return handler.run(call, form, **checked)
 
     def _call(self, name: str, cta: int, warp: int | None, warps: int, synchronised: bool) -> Call:
         first = 0 if warp is None else integer(warp, "warp")
-        if not 0 <= integer(cta, "cta") < len(self.ctas):
+        if not 0 <= (index := integer(cta, "cta")) < len(self.ctas):
             raise InvalidOperand(
                 f"cta = {cta}, and this machine was made with ctas={len(self.ctas)}."
             )
@@ -185,7 +185,19 @@ class Machine:
             rule = f"the first of a warpgroup: 0, {warps}, ..." if warps > 1 else "from 0 to"
             raise InvalidOperand(f"warp = {warp}: it must be {rule} {MAX_WARPS - warps}.")
         self._core.operations += 1
-        return Call(self._core, name, int(cta), first, warps, synchronised)
+        return Call(self._core, name, index, first, warps, synchronised)
+
+
+@lru_cache(maxsize=4096)
+def _decoded(
+    text: str | Instruction, target: Target
+) -> tuple[Instruction, Mapping[str, int], Handler, int, int]:
+    """Also its literal operands, the warps that run it unless one is named, and its CTA group."""
+    form, written = parse_statement(text, target)
+    warps = WARPGROUP_WARPS if form.family == "wgmma" else 1
+    if isinstance(form, Control) and form.action in COLLECTIVE:
+        warps = MAX_WARPS
+    return form, written, handler_for(form), warps, getattr(form, "cta_group", 0)
 
 
 def _in_memory(layout: Layout) -> Layout:

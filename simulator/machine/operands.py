@@ -1,6 +1,7 @@
 """Users' registers, checked, and moved to and from matrices."""
 
-import math
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,10 @@ from tcsim.isa.errors import InvalidOperand
 from tcsim.isa.formats import Format
 from tcsim.machine import transfer
 from tcsim.numerics.arrays import UNSIGNED, Array, as_array
+from tcsim.numerics.kernels.inline import entry_point
+
+_BYTE = UNSIGNED[1]
+_ITEMS, _TABLE = np.zeros((1, 1), _BYTE), np.zeros(1, np.int32)  # examples of their types
 
 
 def registers(value: Any, name: str, space: Space, *, batch: bool = True) -> Array:
@@ -42,8 +47,8 @@ def new_registers(batch: tuple[int, ...], space: Space) -> Array:
     return np.zeros((*batch, threads, count), UNSIGNED[bits // 8])
 
 
-def batch_of(**operands: Array | None) -> tuple[int, ...]:
-    shapes = {name: x.shape[:-2] for name, x in operands.items() if x is not None and x.ndim > 2}
+def batch_of(operands: dict[str, Array]) -> tuple[int, ...]:
+    shapes = {name: x.shape[:-2] for name, x in operands.items() if x.ndim > 2}
     try:
         return np.broadcast_shapes(*shapes.values()) if shapes else ()
     except ValueError:
@@ -52,28 +57,41 @@ def batch_of(**operands: Array | None) -> tuple[int, ...]:
 
 def as_items(array: Array) -> Array:
     """A contiguous [..., rows, columns] as [item, bytes], sharing its memory."""
-    return array.reshape(-1, math.prod(array.shape[-2:])).view(np.uint8)
+    shape = array.shape
+    return array.reshape(-1, shape[-2] * shape[-1]).view(_BYTE)
 
 
 def flattened(table: Array) -> Table:
     flat = np.ascontiguousarray(table, np.int32).reshape(-1)
-    flat.flags.writeable = False  # compiled code is specialised to this, so it must be uniform
+    flat.flags.writeable = False  # it is cached, and compiled code trusts it
     return flat
+
+
+def coarsened(table: Table, bits: int) -> tuple[Table, int]:
+    """The table and width that move the same bits in fewer, wider elements."""
+    while bits in (8, 16, 32) and len(table) % 2 == 0:
+        if (table[1::2] != table[::2] + bits).any():
+            break
+        table, bits = table[::2], 2 * bits
+    return flattened(table), bits
 
 
 def gather(storage: Array, table: Table, format: Format, negate: bool = False) -> Array:
     """[item, bytes] of the elements that a flattened table names."""
-    matrices = np.empty((len(storage), len(table) * format.itemsize), np.uint8)
-    transfer.gather(_read_only(storage), table, format.bits, format.sign_mask * negate, matrices)
-    matrices.flags.writeable = False
+    matrices = np.empty((len(storage), len(table) * format.itemsize), _BYTE)
+    _gather()(storage, table, format.bits, format.sign_mask if negate else 0, matrices)
     return matrices
 
 
 def scatter(matrices: Array, table: Table, format: Format, storage: Array) -> None:
-    transfer.scatter(_read_only(matrices), table, format.bits, storage)
+    _scatter()(matrices, table, format.bits, storage)
 
 
-def _read_only(array: Array) -> Array:
-    view = array.view()
-    view.flags.writeable = False
-    return view
+@cache
+def _gather() -> Callable[..., None]:
+    return entry_point(transfer.gather, _ITEMS, _TABLE, 0, 0, _ITEMS)
+
+
+@cache
+def _scatter() -> Callable[..., None]:
+    return entry_point(transfer.scatter, _ITEMS, _TABLE, 0, _ITEMS)

@@ -1,15 +1,16 @@
 """Gather and scatter: elements between a matrix and the bits that a layout's table names.
 
 Storage and matrices are [item of a batch, bytes]. A matrix has a whole number of bytes for each
-element. Callers check that the table lies inside the storage.
+element. Storage or a matrix that has one item is shared by all. Callers check that the
+table lies inside the storage.
 """
-
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tcsim.numerics.jit import compiled
+from tcsim.numerics.kernels.inline import emitted, matrix_at
+from tcsim.numerics.kernels.vectors import I8, I32, I64, INTEGER_OF_BYTES, Value, branches, loop
 
 Bytes = NDArray[np.uint8]
 
@@ -18,50 +19,65 @@ Bytes = NDArray[np.uint8]
 def gather(storage: Bytes, table: NDArray[np.int32], bits: int, flip: int, matrices: Bytes) -> None:
     """`flip` is a mask of bits to invert in each element."""
     for item in range(len(matrices)):
-        source, target = storage[item % len(storage)], matrices[item]
-        if bits == 64:
-            _gather_words(source.view(np.uint64), table, 6, flip, target.view(np.uint64))
-        elif bits == 32:
-            _gather_words(source.view(np.uint32), table, 5, flip, target.view(np.uint32))
-        elif bits == 16:
-            _gather_words(source.view(np.uint16), table, 4, flip, target.view(np.uint16))
-        else:
-            for index in range(len(table)):
-                number = table[index]
-                pair = source[number >> 3] | np.int64(source[number + bits - 1 >> 3]) << 8
-                target[index] = pair >> (number & 7) & (1 << bits) - 1 ^ flip
+        source, target = matrix_at(storage, item), matrix_at(matrices, item)
+        gather_at((source, table, len(table), bits, flip, target))
 
 
 @compiled
 def scatter(matrices: Bytes, table: NDArray[np.int32], bits: int, storage: Bytes) -> None:
     """A table that is longer than a matrix goes on with the copies of its elements."""
+    count = matrices.shape[1] // (bits + 7 >> 3)
     for item in range(len(storage)):
-        source, target = matrices[item % len(matrices)], storage[item]
-        if bits == 64:
-            _scatter_words(source.view(np.uint64), table, 6, target.view(np.uint64))
-        elif bits == 32:
-            _scatter_words(source.view(np.uint32), table, 5, target.view(np.uint32))
-        elif bits == 16:
-            _scatter_words(source.view(np.uint16), table, 4, target.view(np.uint16))
-        else:
-            for index in range(len(table)):
-                byte, bit = table[index] >> 3, table[index] & 7
-                mask = (1 << bits) - 1 << bit
-                value = np.int64(source[index % len(source)]) << bit & mask
-                target[byte] = target[byte] & ~mask | value
-                if mask >> 8:
-                    target[byte + 1] = target[byte + 1] & ~(mask >> 8) | value >> 8
+        source, target = matrix_at(matrices, item), matrix_at(storage, item)
+        scatter_at((source, count, table, len(table), bits, target))
 
 
-@compiled
-def _gather_words(source: Any, table: Any, shift: int, flip: int, target: Any) -> None:
-    for index in range(len(table)):
-        target[index] = source[np.uint32(table[index] >> shift)] ^ np.uint64(flip)
+@emitted
+def gather_at(
+    storage: Value, table: Value, count: Value, bits: Value, flip: Value, matrix: Value
+) -> None:
+    """One matrix, by addresses."""
+    with branches(*(bits.equals(8 * size) for size in INTEGER_OF_BYTES)) as (*words, packed):
+        for case, (size, word) in zip(words, INTEGER_OF_BYTES.items(), strict=True):
+            with case, loop(0, count) as index:
+                element = (storage + (_number(table, index) >> 3)).load(word, 0)
+                (matrix + index * size).store(element ^ flip.to(word))
+        with packed, loop(0, count) as index:
+            number = _number(table, index)
+            low, high = (_byte(storage + (bit >> 3)) for bit in (number, number + bits - 1))
+            element = (low | high << 8) >> (number & 7) & _ones(bits)
+            (matrix + index).store((element ^ flip).to(I8))
 
 
-@compiled
-def _scatter_words(source: Any, table: Any, shift: int, target: Any) -> None:
-    for start in range(0, len(table), len(source)):
-        copy = table[start:]
-        for index in range(len(source)):
-            target[np.uint32(copy[index] >> shift)] = source[index]
+@emitted
+def scatter_at(
+    matrix: Value, count: Value, table: Value, length: Value, bits: Value, storage: Value
+) -> None:
+    """One matrix of `count` elements, by addresses. The table has `length` entries."""
+    with (
+        loop(0, length // count.max(1)) as copy,
+        branches(*(bits.equals(8 * size) for size in INTEGER_OF_BYTES)) as (*words, packed),
+    ):
+        for case, (size, word) in zip(words, INTEGER_OF_BYTES.items(), strict=True):
+            with case, loop(0, count) as index:
+                place = storage + (_number(table, copy * count + index) >> 3)
+                place.store((matrix + index * size).load(word, 0))
+        with packed, loop(0, count) as index:
+            number = _number(table, copy * count + index)
+            mask = _ones(bits) << (number & 7)
+            element = _byte(matrix + index) << (number & 7) & mask
+            for bit, shift in ((number, 0), (number + bits - 1, 8)):  # these may share a byte
+                place = storage + (bit >> 3)
+                place.store((_byte(place) & ~(mask >> shift) | element >> shift).to(I8))
+
+
+def _number(table: Value, index: Value) -> Value:
+    return (table + index * 4).load(I32, 0).to(I64, unsigned=True)
+
+
+def _byte(address: Value) -> Value:
+    return address.load(I8, 0).to(I64, unsigned=True)
+
+
+def _ones(count: Value) -> Value:
+    return (count.like(1) << count) - 1

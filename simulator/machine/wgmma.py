@@ -1,6 +1,7 @@
 """wgmma.mma_async, and the fence, commit and wait that order it."""
 
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,13 @@ from tcsim.isa.errors import InvalidOperand
 from tcsim.isa.instructions import Instruction, Mma
 from tcsim.isa.pasted import flag, integer
 from tcsim.isa.smem_descriptor import SmemDescriptor
-from tcsim.isa.targets import WARPGROUP_WARPS
-from tcsim.machine import clocks, operands, products
+from tcsim.isa.targets import WARPGROUP_WARPS, Target
+from tcsim.machine import clocks, products
+from tcsim.machine.conflicts import Touch, faults
 from tcsim.machine.core import Call
 from tcsim.machine.findings import Site
-from tcsim.machine.regions import Region
-from tcsim.machine.state import MAX_PENDING_GROUPS, MMA, ORDERED, READ
+from tcsim.machine.regions import Region, region_of
+from tcsim.machine.state import LINE_BYTES, MAX_PENDING_GROUPS, MMA, ORDERED, READ
 from tcsim.numerics.arrays import Array, as_array
 from tcsim.numerics.batches import ABSENT
 
@@ -58,6 +60,7 @@ class Pending:
 @dataclass
 class _Queue:
     fenced: bool = False
+    executed: int = -1  # which of the machine's operations was its last wgmma under `execute`
     # Accumulators that ordinary code has had since the last wgmma.fence.
     unfenced: dict[int, Array] = field(default_factory=dict)
     # The caller's register arrays that pending work reads: name, array, its value at the issue.
@@ -68,21 +71,52 @@ def _queue(call: Call) -> _Queue:
     return call.core.kept(_Queue, call.first)
 
 
+class _Setup:
+    """What follows from a wgmma's descriptors and immediates. A is None if it is in registers."""
+
+    def __init__(
+        self, form: Mma, target: Target, a: Any, b: Any, selector: int, scale_a: int, scale_b: int,
+        trans_a: int, trans_b: int,
+    ) -> None:  # fmt: skip
+        self.negated = {
+            "a": _negates(form, scale_a, "scale_a"),
+            "b": _negates(form, scale_b, "scale_b"),
+        }
+        self.regions = {"b": _region(form, "B", b, flag(trans_b, "trans_b"), target)}
+        if a is not None:
+            self.regions["a"] = _region(form, "A", a, flag(trans_a, "trans_a"), target)
+        elif flag(trans_a, "trans_a"):
+            raise InvalidOperand("trans_a = 1, but only an A in shared memory can be transposed.")
+        self.product = products.product_for(form, target, (integer(selector, "selector"),))
+        self._lines = np.concatenate([region.lines for region in self.regions.values()])
+        self._end = max(region.end for region in self.regions.values())
+
+    def check(self, call: Call) -> None:
+        """Both operands at once; and each by itself only to say what is wrong."""
+        core, first = call.core, call.first
+        origin = call.cta * core.bytes_per_cta // LINE_BYTES
+        touch = Touch(self._lines, origin, False, READ, call.agent(MMA), 0, first, call.warps, 0)
+        if self._end > core.shared_bytes or any(faults(core.state, touch, core.sites)):
+            for name, region in self.regions.items():
+                call.check(region, READ, MMA, name.upper())
+
+
+_setup = lru_cache(maxsize=256, typed=True)(_Setup)
+
+
 def mma_async(
     call: Call, form: Mma, *, a: Any, b: Any, c: Any = None, metadata: Any = None,
     selector: int = 0, scale_d: int = 1, scale_a: int = 1, scale_b: int = 1, trans_a: int = 0,
     trans_b: int = 0,
 ) -> Array | Pending:  # fmt: skip
-    target = call.core.target
-    negated = {"a": _negates(form, scale_a, "scale_a"), "b": _negates(form, scale_b, "scale_b")}
-    regions = {"b": _region(call, form, "B", b, flag(trans_b, "trans_b"))}
     given = {}
-    if isinstance(a, Pending) or np.size(as_array(a, "a")) > 1:
-        if flag(trans_a, "trans_a"):
-            raise InvalidOperand("trans_a = 1, but only an A in shared memory can be transposed.")
-        given["a"] = products.fragment(form, "A", target), a
-    else:
-        regions["a"] = _region(call, form, "A", a, flag(trans_a, "trans_a"))
+    if not isinstance(a, int) and (isinstance(a, Pending) or as_array(a, "a").size > 1):
+        given["a"] = a
+    fixed = None if given else a, b, selector, scale_a, scale_b, trans_a, trans_b
+    try:
+        setup = _setup(form, call.core.target, *fixed)
+    except TypeError:  # an array cannot be hashed
+        setup = _Setup(form, call.core.target, *fixed)
     if c is not None:
         # Within a warpgroup, wgmmas of one shape may pass an accumulator on without waiting.
         chained = isinstance(c, Pending) and (c._call.core, c._call.first) == (
@@ -90,30 +124,29 @@ def mma_async(
             call.first,
         )
         chained = chained and (c._form.n, c._form.k) == (form.n, form.k)
-        given["c"] = products.fragment(form, "C", target), c._registers if chained else c
+        given["c"] = c._registers if chained else c
     if form.sparse:
-        selectors = (integer(selector, "selector"),)
-        given["metadata"] = products.fragment(form, "metadata", target, selectors), metadata
-    registers = {name: part.checked(value, name) for name, (part, value) in given.items()}
-    batch = operands.batch_of(**registers)
-
-    matrices = {name: call.gather(region, negated[name]) for name, region in regions.items()}
-    for name, (part, _) in given.items():
-        matrices[name] = part.gather(registers[name], batch, negated.get(name, False))
-    picks = ABSENT
-    if form.sparse:
-        picks = products.positions(form, matrices["metadata"], given["metadata"][0].layout)
-    addend = matrices.get("c", ABSENT) if integer(scale_d, "scale_d") else ABSENT
-    inputs = [matrices["a"], matrices["b"], addend, picks, ABSENT, ABSENT]
-    d = products.into_registers(form, target, inputs, batch)
-    return _start(call, form, regions, {"a": a, "c": c, "metadata": metadata}, d)
+        given["metadata"] = metadata
+    matrices = {}
+    for name, region in setup.regions.items():
+        matrices[name] = call.gather(region, setup.negated[name])
+    if not integer(scale_d, "scale_d"):
+        matrices["c"] = ABSENT
+    d = setup.product(given, matrices, setup.negated["a"])
+    return _start(call, form, setup, {"a": a, "c": c, "metadata": metadata}, d)
 
 
 def _start(
-    call: Call, form: Mma, regions: dict[str, Region], given: dict[str, Any], d: Array
+    call: Call, form: Mma, setup: _Setup, given: dict[str, Any], d: Array
 ) -> Array | Pending:
     """The result is computed at the issue; whatever could change it afterwards is a finding."""
     state, queue = call.core.state, _queue(call)
+    if call.synchronised and queue.executed == call.core.operations - 1:
+        # The operation before left nothing to order, and no later one can overtake a finished read.
+        setup.check(call)
+        queue.unfenced.clear()
+        queue.executed += 1
+        return d
     arrays = {name: x for name, x in given.items() if isinstance(x, np.ndarray) and x.size > 1}
     if call.synchronised:
         call.synchronise()
@@ -121,9 +154,8 @@ def _start(
         register_fence(call, form)
     elif not queue.fenced or any(id(_owner(array)) in queue.unfenced for array in arrays.values()):
         call.report("missing-wgmma-fence", UNFENCED)
-    for name, region in regions.items():
-        call.check(region, READ, MMA, name.upper())
-    for region in regions.values():
+    setup.check(call)
+    for region in setup.regions.values():
         call.record(region, READ, MMA)
     pending = Pending(call, form, d)
     state.now[call.agent(MMA)] += 1
@@ -131,6 +163,7 @@ def _start(
         commit_group(call, form)
         wait_group(call, form, pending=0)
         call.synchronise()
+        queue.executed = call.core.operations
         return d
     queue.in_use += [(pending, name, array, array.copy()) for name, array in arrays.items()]
     return pending
@@ -203,12 +236,12 @@ def _negates(form: Mma, scale: int, name: str) -> bool:
     return scale == -1
 
 
-def _region(call: Call, form: Mma, operand: str, value: Any, mn_major: bool) -> Region:
+def _region(form: Mma, operand: str, value: Any, mn_major: bool, target: Target) -> Region:
     if isinstance(value, np.ndarray):
         if value.size != 1:
             raise InvalidOperand(
                 f"{operand.lower()} has shape {value.shape}, but must be one 64-bit descriptor."
             )
         value = value.reshape(())
-    descriptor = SmemDescriptor.decode(value, call.core.target)
-    return call.region(in_shared(form, operand, descriptor, mn_major))
+    descriptor = SmemDescriptor.decode(value, target)
+    return region_of(in_shared(form, operand, descriptor, mn_major), target)

@@ -1,46 +1,73 @@
 """Hands a batch of checked matrices to the kernels, in chunks if it is large."""
 
+from collections.abc import Callable
+from functools import cache, lru_cache
+from typing import Any
+
 import numpy as np
 
 from tcsim.numerics import threads
 from tcsim.numerics.arrays import Array
 from tcsim.numerics.kernels import driver
-from tcsim.numerics.kernels.plan import Plan
+from tcsim.numerics.kernels.inline import entry_point
+from tcsim.numerics.kernels.plan import PLAN, Plan
 from tcsim.numerics.kernels.workspace import TILE_COLUMNS, TILE_ROWS, workspace
 
 _PRODUCTS_PER_CHUNK = 1 << 25  # a few milliseconds
-ABSENT = np.zeros((1, 0), np.uint8)
-ABSENT.flags.writeable = False
+_PRODUCTS_TO_WAIT_FOR = 1 << 29  # a chunk of more would hold up Ctrl-C
+_BYTE = np.dtype(np.uint8)
+ABSENT = np.zeros((1, 0), _BYTE)
 
 
 def as_bytes(array: Array | None, batch: tuple[int, ...]) -> Array:
     """[matrix, bytes], with one matrix or all of the batch's."""
     if array is None:
         return ABSENT
-    rows, columns = array.shape[-2:]
-    if array.size != rows * columns and array.shape[:-2] != batch:
-        array = np.broadcast_to(array, (*batch, rows, columns))
-    flat = np.ascontiguousarray(array).reshape(-1, rows * columns).view(np.uint8)
-    flat.flags.writeable = False  # so that read-only arrays need no second compilation
-    return flat
+    shape = array.shape
+    size = shape[-2] * shape[-1]
+    if array.size != size and shape[:-2] != batch:
+        array = np.broadcast_to(array, batch + shape[-2:])
+    return np.ascontiguousarray(array).reshape(-1, size).view(_BYTE)
+
+
+@cache
+def _multiply_tiles() -> Callable[..., bool]:
+    return entry_point(
+        driver.multiply_tiles, np.zeros(1, PLAN), workspace(), *[ABSENT] * 7, *[0] * 6
+    )
 
 
 def run(plan: Plan, inputs: list[Array], d: Array, k: int, chunk: int) -> None:
     """Fill d from `as_bytes` of A, B, C, the positions and scales. k counts stored elements."""
     m, n = d.shape[-2:]
-    output = d.reshape(-1, m * n).view(np.uint8)
-    a, b, c, positions, scale_a, scale_b = inputs
+    output = d.reshape(-1, m * n).view(_BYTE)
+    tiles, each = tiling(m, n, k)
+    in_chunks(_multiply_tiles(), plan, (*inputs, output, m, n, k, chunk), len(output) * tiles, each)
 
-    def work(first: int, last: int) -> None:
-        if not driver.multiply_tiles(
-            plan, workspace(), a, b, c, output, positions, scale_a, scale_b, m, n, k, chunk,
-            first, last,
-        ):  # fmt: skip
+
+@lru_cache(maxsize=256)
+def tiling(m: int, n: int, k: int) -> tuple[int, int]:
+    """The number of tiles in a product, and what each costs, as a number of products."""
+    each = max(8, min(m, TILE_ROWS)) * max(32, min(n, TILE_COLUMNS)) * max(k, 32)
+    return -(-m // TILE_ROWS) * -(-n // TILE_COLUMNS), each
+
+
+def in_chunks(
+    work: Callable[..., bool], plan: Plan, arguments: tuple[Any, ...], count: int, each: int
+) -> None:
+    """Call work(plan, workspace, *arguments, first, last) over `count` items, which cost `each`."""
+    if count * each <= _PRODUCTS_PER_CHUNK:
+        if not work(plan, workspace(), *arguments, 0, count):
+            raise driver.flushing_error()
+        return
+    own = plan.copy()
+
+    def checked(first: int, last: int) -> None:
+        if not work(own, workspace(), *arguments, first, last):
             raise driver.flushing_error()
 
-    tiles = len(output) * driver.tile_count(m, n)
-    cost = max(8, min(m, TILE_ROWS)) * max(32, min(n, TILE_COLUMNS)) * max(k, 32)
-    if tiles * cost <= _PRODUCTS_PER_CHUNK:
-        work(0, tiles)
-    else:
-        threads.run_chunks(work, tiles, max(1, _PRODUCTS_PER_CHUNK // cost))
+    try:
+        size = max(1, _PRODUCTS_PER_CHUNK // each)
+        threads.run_chunks(checked, count, size, lengthy=each > _PRODUCTS_TO_WAIT_FOR)
+    finally:
+        own["abandoned"] = True  # after Ctrl-C, chunks that are under way end at their next slab

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache, cached_property
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from tcsim.isa.formats import F64
 from tcsim.isa.instructions import Instruction, Mma
 from tcsim.isa.targets import Target
 from tcsim.numerics.arithmetic import Arithmetic, Recipe
-from tcsim.numerics.arrays import Array
+from tcsim.numerics.arrays import DTYPES, Array
 from tcsim.numerics.chips import UNLESS_ORDER_FREE, build_recipe, recipe_for
 from tcsim.numerics.kernels.plan import Plan, plan_for
 from tcsim.numerics.order_free import is_order_free
@@ -32,9 +33,22 @@ class Model:
     def plan(self) -> Plan:
         return plan_for(self.recipe)
 
-    def warn_if_unverified(self, inputs: list[Array], result: Array) -> None:
-        if self.evidence is UNLESS_ORDER_FREE and (
-            not (result.size and inputs) or is_order_free(self.recipe, inputs, result.shape)
+    @cached_property
+    def dtype(self) -> np.dtype[Any]:
+        """Of D."""
+        return DTYPES[self.recipe.d]
+
+    @cached_property
+    def looks_at_inputs(self) -> bool:
+        return self.evidence is UNLESS_ORDER_FREE
+
+    def warn_if_unverified(
+        self, inputs: list[Array], result: Array, shape: tuple[int, ...] = ()
+    ) -> None:
+        """`result` is D; or, given D's `shape`, its elements in any order."""
+        if self.looks_at_inputs and (
+            not (result.size and inputs)
+            or is_order_free(self.recipe, inputs, shape or result.shape)
         ):
             return
         self.evidence.warn_if_assumed(self.subject)

@@ -5,7 +5,7 @@ import numpy as np
 from tcsim.isa.formats import F32, TF32
 from tcsim.numerics.arithmetic import Recipe
 from tcsim.numerics.arrays import DTYPES, Array, bits_of
-from tcsim.numerics.jit import allocating
+from tcsim.numerics.jit import allocating, compiled
 
 _SUM_STEPS = 2.0 ** (F32.fraction_bits + 1)  # of the terms' common unit, that f32 holds exactly
 
@@ -31,9 +31,28 @@ def is_order_free(recipe: Recipe, inputs: list[Array], shape: tuple[int, ...]) -
             ).all():
                 return False
     a, b, c = a.reshape(len(a), m, -1), b.reshape(len(b), -1, n), c.reshape(len(c), m, n)
-    lowest = -(recipe.d.signed << 31)
+    # The extremes of the operands bound every sum, and mostly that settles it.
+    lowest = -float(recipe.d.signed << 31)
+    highest = lowest + 2.0**32 - 1
+    corners = [x * y * a.shape[-1] for x in _extremes(a) for y in _extremes(b)]
+    below, above = min(corners) + _extremes(c)[0], max(corners) + _extremes(c)[1]
+    if not recipe.a.is_float and lowest <= below and above <= highest:
+        return True
     units = _units(a), _units(b), _units(c)
-    return _all_exact(a, b, c, *units, recipe.a.is_float, float(lowest), lowest + 2.0**32 - 1)
+    unit = min(units[0].min() * units[1].min(), units[2].min())
+    if recipe.a.is_float and _holds(max(above, -below), unit) and not np.signbit(c[c == 0]).any():
+        return True
+    return _all_exact(a, b, c, *units, recipe.a.is_float, lowest, highest)
+
+
+def _extremes(values: Array) -> tuple[float, float]:
+    return values.min(initial=0), values.max(initial=0)
+
+
+@compiled
+def _holds(reach: float, unit: float) -> bool:
+    """Whether f32 holds every multiple of the unit up to there."""
+    return unit >= 2.0**-126 and reach < 2.0**128 and reach <= _SUM_STEPS * unit
 
 
 def _units(values: Array) -> Array:
@@ -73,8 +92,7 @@ def _all_exact(
                 elif reach == 0:
                     exact = not all_negative[column]  # some adders never give -0
                 else:
-                    in_range = unit[column] >= 2.0**-126 and reach < 2.0**128
-                    exact = in_range and reach <= _SUM_STEPS * unit[column]
+                    exact = _holds(reach, unit[column])
                 if not exact:
                     return False
     return True

@@ -24,6 +24,15 @@ def nibble_table(group_size: int, nibbles: tuple[int, ...]) -> Array:
     return table
 
 
+@cache
+def _nibble_of_places(group_size: int, nibbles: tuple[int, ...]) -> Array:
+    """The inverse of `nibble_table`, with one more place for "outside". 0 is never defined."""
+    table = np.zeros((group_size + 1,) * (group_size // 2), np.uint8)
+    for nibble in nibbles:
+        table[tuple(nibble_table(group_size, nibbles)[nibble])] = nibble
+    return table
+
+
 def from_nibbles(nibbles: Array, form: Mma) -> Array:
     """From [..., group] to [..., stored element]. The nibbles must be defined ones."""
     local = nibble_table(form.group_size, form.nibbles)[nibbles]
@@ -46,9 +55,9 @@ def to_nibbles(positions: Array, form: Mma) -> Array:
         )
     groups = positions.reshape(*positions.shape[:-1], positions.shape[-1] // stored, stored)
     local = groups.astype(np.int64) - size * np.arange(groups.shape[-2])[:, None]
-    nibbles = np.zeros(local.shape[:-1], np.uint8)  # 0 is never defined
-    for nibble in form.nibbles:
-        nibbles[(local == nibble_table(size, form.nibbles)[nibble]).all(axis=-1)] = nibble
+    # Seen as unsigned, whatever lies outside the group is large; it takes the last index.
+    places = np.moveaxis(np.minimum(local.view(np.uint64), size).view(np.int64), -1, 0)
+    nibbles: Array = _nibble_of_places(size, form.nibbles)[tuple(places)]
     if not nibbles.all():
         *row, group = (int(index) for index in np.argwhere(nibbles == 0)[0])
         choices = nibble_table(size, form.nibbles)[list(form.nibbles)] + size * group

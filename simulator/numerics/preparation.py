@@ -35,7 +35,14 @@ class Job(NamedTuple):
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return arrays.DTYPES[self.form.d]
+        return self.model.dtype
+
+
+class _Outline(NamedTuple):
+    """An array without its values."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
 
 
 def prepare(
@@ -46,13 +53,46 @@ def prepare(
 ) -> Job:  # fmt: skip
     a, b = _matrix(a, "a"), _matrix(b, "b")
     c = None if c is None else as_array(c, "c")
+    positions = None if metadata is None else _matrix(metadata, "metadata")
+    scale_a = None if block_scale_a is None else _matrix(block_scale_a, "block_scale_a")
+    scale_b = None if block_scale_b is None else _matrix(block_scale_b, "block_scale_b")
+    given = (
+        (a.shape, a.dtype), (b.shape, b.dtype),
+        None if c is None else (c.shape, c.dtype),
+        None if positions is None else (positions.shape, positions.dtype),
+        None if scale_a is None else (scale_a.shape, scale_a.dtype),
+        None if scale_b is None else (scale_b.shape, scale_b.dtype),
+    )  # fmt: skip
+    options = target, instruction, out_dtype, chunk_k, tf32, saturate, block_size
+    try:
+        shape, form, model, chunk = _settle(given, *options)
+    except TypeError:  # an option cannot be hashed; what is wrong with it is said there
+        shape, form, model, chunk = _settle.__wrapped__(given, *options)
+    if form.a is TF32:
+        a, b = _as_tf32(a, "a", tf32), _as_tf32(b, "b", tf32)
+    if positions is not None:
+        to_nibbles(positions, form)
+        positions = positions.astype(np.int32, copy=False)
+    if c is not None and c.shape[-2:] != shape[-2:]:
+        c = np.broadcast_to(c, c.shape[:-2] + shape[-2:])
+    return Job(a, b, c, positions, scale_a, scale_b, shape, form, model, chunk)
+
+
+@lru_cache(maxsize=1024, typed=True)
+def _settle(
+    given: tuple[Any, ...], target: str | Target | FittedTarget,
+    instruction: str | Instruction | None, out_dtype: Any, chunk_k: int | None, tf32: str | None,
+    saturate: bool, block_size: int | None,
+) -> tuple[tuple[int, ...], Mma, Model, int]:  # fmt: skip
+    """All that follows from shapes, dtypes and options. It takes longer than a small product."""
+    a, b, c, metadata, scale_a, scale_b = operands = [x and _Outline(*x) for x in given]
     (m, stored_k), (k, n) = a.shape[-2:], b.shape[-2:]
     if k != (stored_k if metadata is None else 2 * stored_k):
         rule = "as many rows as a has" if metadata is None else "twice the rows of a's"
         raise InvalidOperand(f"a is {a.shape} and b is {b.shape}: b needs {rule} columns.")
     if not (instruction is None or isinstance(instruction, str | Instruction)):
         raise IllegalInstruction(f"instruction = {instruction!r}: give a mnemonic or a family.")
-    scale_a, scale_b, block_sizes = _scales(block_scale_a, block_scale_b, block_size, m, n, k)
+    block_sizes = _block_sizes(scale_a, scale_b, block_size, m, n, k)
 
     d_dtype = None if out_dtype is None else arrays.as_dtype(out_dtype, "out_dtype")
     chip = target if isinstance(target, FittedTarget) else find_target(target).chip
@@ -76,19 +116,16 @@ def prepare(
     chunk = 0 if chunk_k is None else _chunk(chunk_k, form, k)
     if tf32 is not None:
         conversions.require_rounding(tf32, "tf32")
-    if form.a is TF32:
-        a, b = _as_tf32(a, "a", tf32), _as_tf32(b, "b", tf32)
-    positions = None if metadata is None else _positions(metadata, a, form)
-
-    operands = (a, b, c, positions, scale_a, scale_b)
-    batch = _batch_shape(operands, m, n)
-    if c is not None and c.shape[-2:] != (m, n):
-        c = np.broadcast_to(c, (*c.shape[:-2], m, n))
-    if math.prod(shape := (*batch, m, n)) > MAX_ELEMENTS:
+    if metadata is not None and metadata.shape[-2:] != a.shape[-2:]:
+        raise InvalidOperand(
+            f"metadata is {metadata.shape} and a is {a.shape}: it needs one dense K index for "
+            "each stored element."
+        )
+    if math.prod(shape := (*_batch_shape(operands, m, n), m, n)) > MAX_ELEMENTS:
         raise InvalidOperand(
             f"The result would be {shape}; the limit is {MAX_ELEMENTS:,} elements. Split the call."
         )
-    return Job(a, b, c, positions, scale_a, scale_b, shape, form, model, chunk)
+    return shape, form, model, chunk
 
 
 @lru_cache(maxsize=4096)
@@ -112,14 +149,13 @@ def _matrix(value: Any, name: str) -> Array:
     return array
 
 
-def _scales(
-    scale_a: Any, scale_b: Any, block_size: int | None, m: int, n: int, k: int
-) -> tuple[Array | None, Array | None, tuple[int, ...] | None]:
-    if scale_a is None and scale_b is None and block_size is None:
-        return None, None, None
-    if scale_a is None or scale_b is None:
+def _block_sizes(
+    left: _Outline | None, right: _Outline | None, block_size: int | None, m: int, n: int, k: int
+) -> tuple[int, ...] | None:
+    if left is None and right is None and block_size is None:
+        return None
+    if left is None or right is None:
         raise InvalidOperand("Block scaling needs both block_scale_a and block_scale_b.")
-    left, right = _matrix(scale_a, "block_scale_a"), _matrix(scale_b, "block_scale_b")
     blocks = left.shape[-1]
     if left.shape[-2] != m or right.shape[-2:] != (blocks, n) or left.dtype != right.dtype:
         raise InvalidOperand(
@@ -127,7 +163,7 @@ def _scales(
             f"{right.shape}. They must be [{m}, K/block] and [K/block, {n}], of one dtype."
         )
     wanted = _BLOCK_SIZES if block_size is None else (integer(block_size, "block_size"),)
-    return left, right, tuple(size for size in wanted if size > 0 and -(-k // size) == blocks)
+    return tuple(size for size in wanted if size > 0 and -(-k // size) == blocks)
 
 
 def _chunk(chunk_k: int, form: Mma, k: int) -> int:
@@ -159,24 +195,13 @@ def _as_tf32(values: Array, name: str, rounding: str | None) -> Array:
     return values if rounding in (None, "truncate") else conversions.round_tf32(values, rounding)
 
 
-def _positions(metadata: Any, a: Array, form: Mma) -> Array:
-    positions = _matrix(metadata, "metadata")
-    if positions.shape[-2:] != a.shape[-2:]:
-        raise InvalidOperand(
-            f"metadata is {positions.shape} and a is {a.shape}: it needs one dense K index for "
-            "each stored element."
-        )
-    to_nibbles(positions, form)
-    return positions.astype(np.int32, copy=False)
-
-
-def _batch_shape(operands: tuple[Array | None, ...], m: int, n: int) -> tuple[int, ...]:
+def _batch_shape(operands: list[_Outline | None], m: int, n: int) -> tuple[int, ...]:
     c = operands[2]
     if c is not None and c.shape[-2:] != (m, n):
         sizes = zip(c.shape[::-1], (n, m), strict=False)
         if any(size not in (1, wanted) for size, wanted in sizes):
             raise InvalidOperand(f"c is {c.shape}, and must broadcast to [..., {m}, {n}].")
-    shapes = [x.shape[:-2] for x in operands if x is not None and x.ndim > 2]
+    shapes = [x.shape[:-2] for x in operands if x is not None and len(x.shape) > 2]
     try:
         return np.broadcast_shapes(*shapes) if shapes else ()
     except ValueError:

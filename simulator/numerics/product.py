@@ -6,8 +6,8 @@ import numpy as np
 
 from tcsim.isa.instructions import Instruction
 from tcsim.isa.targets import Target
-from tcsim.numerics import batches
 from tcsim.numerics.arrays import Array
+from tcsim.numerics.batches import ABSENT, as_bytes, run
 from tcsim.numerics.model import FittedTarget
 from tcsim.numerics.preparation import prepare
 
@@ -46,11 +46,13 @@ def matmul(
         tf32=tf32, saturate=saturate, metadata=metadata, block_scale_a=block_scale_a,
         block_scale_b=block_scale_b, block_size=block_size,
     )  # fmt: skip
-    d, inputs = np.empty(job.shape, job.dtype), []
-    if job.a.shape[-1] == 0:
-        d[...] = 0 if job.c is None else job.c
+    a, b, c, positions, scale_a, scale_b, shape, _, model, chunk = job
+    d, k, batch, inputs = np.empty(shape, model.dtype), a.shape[-1], shape[:-2], []
+    if k == 0:
+        d[...] = 0 if c is None else c
     elif d.size:
-        inputs = [batches.as_bytes(x, job.shape[:-2]) for x in job[:6]]
-        batches.run(job.model.plan, inputs, d, job.a.shape[-1], job.chunk)
-    job.model.warn_if_unverified(inputs, d)
+        for operand in (a, b, c, positions, scale_a, scale_b):
+            inputs.append(ABSENT if operand is None else as_bytes(operand, batch))
+        run(model.plan, inputs, d, k, chunk)
+    model.warn_if_unverified(inputs, d)
     return d

@@ -35,19 +35,23 @@ def set_threads(count: int) -> int:
     return previous
 
 
-def run_chunks(work: Callable[[int, int], None], total: int, chunk: int) -> None:
-    """Call work(first, last) over ranges that cover `total` items."""
+def run_chunks(work: Callable[[int, int], None], total: int, chunk: int, lengthy: bool) -> None:
+    """Call work(first, last) over ranges that cover `total` items.
+
+    Compiled code does not notice Ctrl-C, so `lengthy` chunks never run on the calling thread.
+    """
     threads, report = _threads, progress.get() or (lambda share: None)
     ranges = [(first, min(first + chunk, total)) for first in range(0, total, chunk)]
-    if threads == 1 or len(ranges) == 1:
+    if (threads == 1 or len(ranges) == 1) and not lengthy:
         for first, last in ranges:
             work(first, last)
             report((last - first) / total)
         return
     if threads not in _pools:
         _pools[threads] = ThreadPoolExecutor(threads, "tcsim")
-    running: deque[Future[None]] = deque(_pools[threads].submit(work, *span) for span in ranges)
+    running: deque[Future[None]] = deque()
     try:
+        running.extend(_pools[threads].submit(work, *span) for span in ranges)
         for first, last in ranges:
             running.popleft().result()
             report((last - first) / total)

@@ -1,12 +1,13 @@
-"""The fused sum of a block, across LANES columns at once.
+"""The fused sum of a block, across a vector of results at once.
 
 Pass 1 finds the largest exponent E in 16-bit lanes. Pass 2 scales each exact product by 2^(F - E)
 and converts it to an integer, which is the cut toward zero. Tame operands need one scale for the
 whole block; the others get one for each product, built from its own exponent.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import reduce
+from itertools import islice
 from operator import add
 
 from tcsim.isa.formats import F16, F32
@@ -20,36 +21,45 @@ from tcsim.numerics.kernels.vectors import DOUBLE, FLOAT, I16, I32, Value
 _TAME_FLOOR = -100
 _GENERAL_FLOOR = -400
 _MAX_INTEGER_FRACTION_BITS = 27
+_F16_REACH = 90
 
 
 def block_sum(
     rule: BlockSum, terms: Terms, ks: Sequence[int], c: Value, tame: bool, scales: Terms | None
 ) -> Value:
     tame = tame and rule.fraction_bits <= _MAX_INTEGER_FRACTION_BITS
-    exponents = [terms.exponent(k) for k in ks]
-    largest = reduce(Value.max, exponents).to(I32)
+    largest = reduce(Value.max, map(terms.exponent, ks)).to(I32)
     scale_exponent = scales.exponent(0).to(I32) if scales else largest.like(0)
-    top = (largest + scale_exponent).max(_c_exponent(rule, c, terms, tame))
-    top = top.max(_floor(rule, tame))
+    top = (largest + scale_exponent).max(_floor(rule, tame)).max(_c_exponent(rule, c, terms, tame))
     shift = rule.fraction_bits - top + scale_exponent
+    # Finite significands cannot overflow, so this is Inf or NaN just when the result is.
+    special = c + scales.product(0, ws.SIGNIFICAND) if scales and not tame else c
 
-    if not tame:
-        products = [terms.product(k, ws.SIGNIFICAND) for k in ks]
+    def tame_terms() -> Iterator[Value]:
+        scale = power_of_two(shift.max(-F32.bias).min(F32.max_exponent) if scales else shift)
+        for k in ks:
+            yield terms.product(k, ws.VALUE) * scale
+
+    def general_terms() -> Iterator[Value]:
+        nonlocal special
         biased = (shift + F32.bias).to(I16)
-        fields = ((exponent + biased).max(0).to(I32, unsigned=True) for exponent in exponents)
-        aligned = [
-            product * (field << F32.fraction_bits).bitcast()
-            for product, field in zip(products, fields, strict=True)
-        ]
-        # Finite significands cannot overflow, so this is Inf or NaN just when the result is.
-        special = reduce(add, products, c + scales.product(0, ws.SIGNIFICAND) if scales else c)
-        return _finish(rule, _cut_and_add(rule, aligned), c, top, special)
+        for k in ks:
+            product = terms.product(k, ws.SIGNIFICAND)
+            special += product
+            field = (terms.exponent(k) + biased).max(0).to(I32, unsigned=True)
+            yield product * (field << F32.fraction_bits).bitcast()
 
-    scale = power_of_two(shift.max(-F32.bias).min(F32.max_exponent) if scales else shift)
-    sums = _cut_and_add(rule, [terms.product(k, ws.VALUE) * scale for k in ks])
-    if len(sums) == 1 and (rule.accumulator, rule.rounding) == (F32, "toward_zero"):
-        return _finish_in_32_bits(rule, sums[0], c, top)
-    return _finish(rule, sums, c, top, c)
+    sums = _cut_and_add(rule, tame_terms() if tame else general_terms())
+    narrow = len(sums) == 1 and not sums[0].is_float
+    if narrow and (rule.accumulator, rule.rounding) == (F32, "toward_zero"):
+        if tame:
+            return _finish_tame(rule, sums[0], c, top)
+        result = _finish_toward_zero(rule, sums[0], c, top)
+    elif narrow and rule.accumulator is F16:
+        result = _finish_in_f16(rule, sums[0], c, top)
+    else:
+        result = _finish_in_f64(rule, sums, c, top)
+    return special.is_finite().select(result + 0.0, special)  # adding +0 turns -0 into +0
 
 
 def run_sum(rule: RunSum, terms: Terms, c: Value, scales: Terms, scales_per_row: int) -> Value:
@@ -72,7 +82,8 @@ def run_sum(rule: RunSum, terms: Terms, c: Value, scales: Terms, scales_per_row:
         for total, exponent in runs
     ]
     special = reduce(add, (total for total, _ in runs), c)
-    return _finish(block, _cut_and_add(block, aligned), c, top, special)
+    result = _finish_in_f64(block, _cut_and_add(block, aligned), c, top)
+    return special.is_finite().select(result + 0.0, special)
 
 
 def _floor(rule: BlockSum, tame: bool) -> int:
@@ -89,36 +100,74 @@ def _c_exponent(rule: BlockSum, c: Value, terms: Terms, tame: bool) -> Value:
     return c.equals(0).select(ws.NO_EXPONENT, exponent)
 
 
-def _cut_and_add(rule: BlockSum, aligned: list[Value]) -> list[Value]:
-    """Partial sums of the terms' integer parts, as few as 32-bit lanes allow."""
+def _cut_and_add(rule: BlockSum, aligned: Iterable[Value]) -> list[Value]:
+    """Partial sums of the terms' integer parts, as few as 32-bit lanes allow.
+
+    Each term is added as soon as it is made, or they would all wait in registers.
+    """
     if rule.fraction_bits > _MAX_INTEGER_FRACTION_BITS:
         return [term.intrinsic("trunc") for term in aligned]
     fitting = 1 << 29 - rule.fraction_bits  # a term is below 2^(F + 2)
-    return [
-        reduce(add, (term.to(I32) for term in aligned[start : start + fitting]))
-        for start in range(0, len(aligned), fitting)
-    ]
+    integers = (term.to(I32) for term in aligned)
+    return [reduce(add, islice(integers, fitting - 1), first) for first in integers]
 
 
-def _finish(rule: BlockSum, sums: list[Value], c: Value, top: Value, special: Value) -> Value:
-    """Add C's term and round, in f64, where every sum is exact and nothing leaves the range."""
+def _finish_in_f64(rule: BlockSum, sums: list[Value], c: Value, top: Value) -> Value:
+    """Add C's term and round. In f64 every sum is exact, and nothing leaves the range."""
     c_term = (c.to(DOUBLE) * wide_power_of_two(rule.fraction_bits - top)).intrinsic("trunc")
     total = reduce(add, (part.to(DOUBLE) for part in sums), c_term)
     exact = total * wide_power_of_two(top - rule.fraction_bits)
-    result = round_to(exact, rule.accumulator, rule.rounding, rule.result_bits)
-    return special.is_finite().select(result + 0.0, special)  # adding +0 turns -0 into +0
+    return round_to(exact, rule.accumulator, rule.rounding, rule.result_bits)
 
 
-def _finish_in_32_bits(rule: BlockSum, products: Value, c: Value, top: Value) -> Value:
-    c_term = (c * power_of_two(rule.fraction_bits - top)).to(I32)
-    total = products + c_term
-    sign_bits = total
-    overflows = (4 * rule.block_size + 2) << rule.fraction_bits > 1 << 31
-    if overflows:  # but then both parts have the true sign, and the magnitude fits unsigned
+def _finish_tame(rule: BlockSum, products: Value, c: Value, top: Value) -> Value:
+    sign, magnitude = _add(rule, products, c * power_of_two(rule.fraction_bits - top))
+    kept = _truncated(rule, magnitude) & -1 << F32.fraction_bits - rule.result_bits
+    return (kept | sign).bitcast() * power_of_two(top - rule.fraction_bits)
+
+
+def _finish_toward_zero(rule: BlockSum, products: Value, c: Value, top: Value) -> Value:
+    """The result is put together as an integer, for it may overflow or be subnormal."""
+    # C is below 2^(top + 1), so a shift too large for two factors can meet only a zero.
+    shift = (rule.fraction_bits - top).max(-2 * F32.bias).min(2 * F32.bias)
+    half = shift.shift_signed(1)
+    sign, magnitude = _add(rule, products, c * power_of_two(half) * power_of_two(shift - half))
+    bits, one = _truncated(rule, magnitude), 1 << F32.fraction_bits
+    field = (bits >> F32.fraction_bits) + (top - rule.fraction_bits)
+    significand = (bits & one - 1 | one) >> (1 - field).max(0).min(31)
+    finite = significand + ((field - 1).max(0) << F32.fraction_bits)
+    kept = finite & -1 << F32.fraction_bits - rule.result_bits
+    bounded = (field > 2 * F32.bias).select(F32.infinity, kept)
+    return magnitude.equals(0).select(0, bounded | sign).bitcast()
+
+
+def _finish_in_f16(rule: BlockSum, products: Value, c: Value, top: Value) -> Value:
+    """Where f32's range ends, f16's has long ended, so the scales can be clamped."""
+    shift = (rule.fraction_bits - top).max(-_F16_REACH).min(_F16_REACH)
+    sign, magnitude = _add(rule, products, c * power_of_two(shift))
+    # What f32 cannot hold goes into one sticky bit, far below f16's last.
+    sticky = (magnitude | (magnitude & 0xFF) + 0xFF) & ~0xFF
+    exact = (magnitude >> 24).equals(0).select(magnitude, sticky)
+    value = (exact.to(FLOAT, unsigned=_overflows(rule)).bitcast() | sign).bitcast()
+    return round_to(value * power_of_two(0 - shift), F16, rule.rounding, rule.result_bits)
+
+
+def _overflows(rule: BlockSum) -> bool:
+    """Whether the products' sum and C's term together can pass 31 bits."""
+    return (4 * rule.block_size + 2) << rule.fraction_bits > 1 << 31
+
+
+def _add(rule: BlockSum, products: Value, aligned_c: Value) -> tuple[Value, Value]:
+    """The sum's sign bit, in place, and its unsigned magnitude."""
+    c_term = aligned_c.to(I32)
+    total = sign_bits = products + c_term
+    if _overflows(rule):  # but then both parts have the true sign, and the magnitude fits
         sign_bits = products & c_term | total & (products | c_term)
     sign = sign_bits.shift_signed(31)
-    magnitude = (total ^ sign) - sign
+    return sign << 31, (total ^ sign) - sign
+
+
+def _truncated(rule: BlockSum, magnitude: Value) -> Value:
+    """The bits of the f32 next toward zero."""
     # With the bit after the 24th cleared, the conversion's round-to-nearest goes toward zero.
-    truncated = (magnitude & ~(magnitude >> 24)).to(FLOAT, unsigned=overflows).bitcast()
-    kept = truncated & -1 << F32.fraction_bits - rule.result_bits
-    return (kept | sign << 31).bitcast() * power_of_two(top - rule.fraction_bits)
+    return (magnitude & ~(magnitude >> 24)).to(FLOAT, unsigned=_overflows(rule)).bitcast()

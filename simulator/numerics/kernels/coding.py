@@ -8,6 +8,7 @@ from tcsim.numerics.kernels import workspace as ws
 from tcsim.numerics.kernels.floats import exponent_of, power_of_two, round_to_nearest
 from tcsim.numerics.kernels.vectors import (
     FLOAT,
+    I1,
     I16,
     I32,
     I64,
@@ -15,10 +16,13 @@ from tcsim.numerics.kernels.vectors import (
     LANES,
     Value,
     Variable,
+    constant,
     lane_numbers,
     loop,
 )  # fmt: skip
 
+_LANES = 16  # half a panel, which is all that most single instructions need
+_ROWS_AHEAD = 8  # the CPU does not foresee a walk down the rows of a large matrix
 _F16_TO_F32 = 2.0 ** (F32.bias - F16.bias)
 _F16_SHIFT = F32.fraction_bits - F16.fraction_bits
 
@@ -31,37 +35,43 @@ class _Parts(NamedTuple):
 
 
 def decode(
-    format: Format, as_f16: bool, source: Value, stride: Value, rows: Value, columns: Value,
-    target: Value, pitch: Value, padded_rows: Value, padded_columns: Value,
+    format: Format, as_f16: bool, left: bool, source: Value, stride: Value, rows: Value,
+    columns: Value, target: Value, padded_rows: Value, padded_columns: Value,
 ) -> Value:  # fmt: skip
-    """Decode a rows x columns block, padded with zeros. Returns whether all of it is tame."""
+    """Decode a block of A (`left`) or B, padded with zeros. Returns whether all of it is tame."""
     element = INTEGER_OF_BYTES[format.itemsize]
-    lanes = lane_numbers(source.builder)
-    tame = Variable(lanes >= 0)
-    with loop(0, padded_rows) as row, loop(0, padded_columns, LANES) as column:
+    lanes = lane_numbers(source.builder, _LANES)
+    tame = Variable(constant(source.builder, I1, True))
+    with loop(0, padded_rows) as row, loop(0, padded_columns, _LANES) as column:
         count = (row < rows).select(columns - column, 0)
-        bits = (source + row * stride + column * format.itemsize).load_first(element, count)
-        index = row * pitch + column
+        address = source + row * stride + column * format.itemsize
+        (address + stride * _ROWS_AHEAD).prefetch()
+        bits = address.load_first(element, _LANES, count)
+        index = row * (ws.SLAB if left else LANES) + column
         if format is F64:
             (target + ws.VALUE + index * 8).store(bits)
-            tame.set(tame.get() & bits.bitcast().is_finite())
+            tame.set(tame.get() & bits.bitcast().is_finite().all())
         elif format.is_float:
-            parts = _split(bits.to(I32, unsigned=True), format, as_f16, lanes < count.to(I16))
+            parts = _split(bits, format, as_f16, lanes < count.min(_LANES).to(I16))
             (target + ws.VALUE + index * 4).store(parts.value)
             (target + ws.SIGNIFICAND + index * 4).store(parts.significand)
-            (target + ws.EXPONENT + index * 2).store(parts.exponent.to(I16))
-            twice = parts.exponent << 16 | parts.exponent & 0xFFFF
-            (target + ws.EXPONENT_TWICE + index * 4).store(twice)
-            tame.set(tame.get() & parts.tame)
+            exponent = parts.exponent.to(I16)
+            if left:
+                twice = exponent.pick(lane // 2 for lane in range(2 * _LANES))
+                (target + ws.EXPONENT + index * 4).store(twice)
+            else:
+                (target + ws.EXPONENT + index * 2).store(exponent)
+            tame.set(tame.get() & parts.tame.all())
         else:
             spare = 32 - format.bits
             high = bits.to(I32, unsigned=True) << spare
             number = high.shift_signed(spare) if format.signed else high >> spare
             (target + ws.VALUE + index * 4).store(number.to(FLOAT))
-    return tame.get().all().to(I64, unsigned=True)
+    return tame.get().to(I64, unsigned=True)
 
 
-def _split(bits: Value, format: Format, as_f16: bool, present: Value) -> _Parts:
+def _split(raw: Value, format: Format, as_f16: bool, present: Value) -> _Parts:
+    bits = raw.to(I16 if format.bits <= 16 else I32, unsigned=True)  # narrow lanes are cheaper
     one = 1 << format.fraction_bits
     magnitude = (bits & format.nan) >> format.ignored_bits
     field, fraction = magnitude >> format.fraction_bits, magnitude & one - 1
@@ -69,37 +79,43 @@ def _split(bits: Value, format: Format, as_f16: bool, present: Value) -> _Parts:
     integer = leading_one.select(fraction | one, fraction)
     exponent = (field - format.bias).max(format.min_exponent)
     finite = magnitude <= format.largest >> format.ignored_bits
-    special: Value | float = math.nan
-    if format.specials == "ieee":
-        special = fraction.equals(0).select(integer.to(FLOAT).like(math.inf), math.nan)
-    significand = finite.select(integer.to(FLOAT) * (1 / one), special)
+    size = Variable(integer.to(I32).to(FLOAT) * (1 / one))
+    with raw.builder.if_then((~finite.all()).ir, likely=False):
+        special = size.get().like(math.nan)
+        if format.specials == "ieee":
+            special = fraction.equals(0).select(math.inf, special)
+        size.set(finite.select(size.get(), special))
+    significand = size.get()
     if format.signed:
-        significand = (significand.bitcast() | bits >> format.bits - 1 << 31).bitcast()
-    value = significand * power_of_two(exponent.min(F32.max_exponent))
+        sign = raw.to(I32, unsigned=True) >> format.bits - 1 << 31
+        significand = (significand.bitcast() | sign).bitcast()
+    value = significand * power_of_two(exponent.min(F32.max_exponent).to(I32))
     if as_f16:
         exponent = exponent_of(value).max(F16.min_exponent).min(F16.max_exponent)
         significand = value * power_of_two(0 - exponent)
-    zero = integer.equals(0)
+    zero, tame = integer.equals(0), finite
     low, high = ws.TAME_SCALE if format in SCALES else ws.TAME_INPUT
-    tame = finite & (zero | (exponent >= low) & (exponent <= high))
+    if format.min_exponent < low or format.max_exponent > high:
+        tame &= zero | (exponent >= low) & (exponent <= high)
     return _Parts(value, significand, zero.select(ws.NO_EXPONENT, exponent), tame)
 
 
 def load(
     format: Format, source: Value, stride: Value, rows: Value, columns: Value, panel: Value,
-    padded_rows: Value,
+    padded_rows: Value, padded_columns: Value,
 ) -> None:  # fmt: skip
     """Fill a panel of accumulators from C, and the rest of it with zeros."""
-    with loop(0, padded_rows) as row:
-        count = (row < rows).select(columns, 0)
-        bits = (source + row * stride).load_first(INTEGER_OF_BYTES[format.itemsize], count)
+    with loop(0, padded_rows) as row, loop(0, padded_columns, _LANES) as column:
+        count = (row < rows).select(columns - column, 0)
+        address = source + row * stride + column * format.itemsize
+        bits = address.load_first(INTEGER_OF_BYTES[format.itemsize], _LANES, count)
         if format is F16:
             wide = bits.to(I32, unsigned=True)
             magnitude = wide & F16.nan
             finite = ((magnitude << _F16_SHIFT).bitcast() * _F16_TO_F32).bitcast()
             special = magnitude << _F16_SHIFT | F32.infinity
             bits = (magnitude < F16.infinity).select(finite, special) | wide >> 15 << 31
-        (panel + row * (LANES * max(format.itemsize, 4))).store(bits)
+        (panel + (row * LANES + column) * max(format.itemsize, 4)).store(bits)
 
 
 def store(
@@ -107,12 +123,32 @@ def store(
 ) -> None:
     """Write a panel of accumulators to D."""
     size = max(format.itemsize, 4)
-    with loop(0, rows) as row:
-        bits = (panel + row * (LANES * size)).load(INTEGER_OF_BYTES[size])
+    with loop(0, rows) as row, loop(0, columns, _LANES) as column:
+        bits = (panel + (row * LANES + column) * size).load(INTEGER_OF_BYTES[size], _LANES)
         if format in (F32, F16):
             value = round_to_nearest(bits.bitcast(), format)
             if format is F16:
                 magnitude = (abs(value) * (1 / _F16_TO_F32)).bitcast() >> _F16_SHIFT
                 bits = magnitude.min(F16.infinity) | bits >> 31 << 15
             bits = value.is_nan().select(format.nan, bits).to(INTEGER_OF_BYTES[format.itemsize])
-        (target + row * stride).store_first(bits, columns)
+        (target + row * stride + column * format.itemsize).store_first(bits, columns - column)
+
+
+def pick(
+    positions: Value, stride: Value, rows: Value, depth: Value, origin: Value, picks: Value,
+    padded_rows: Value, padded_depth: Value,
+) -> None:  # fmt: skip
+    """For each element of a sparse A, the index of its row of B. The slab's first is `origin`."""
+    lanes = lane_numbers(positions.builder, _LANES).to(I32)
+    with loop(0, padded_rows) as row, loop(0, padded_depth, _LANES) as k:
+        count = (row < rows).select(depth - k, 0)
+        dense = (positions + row * stride + k * 4).load_first(I32, _LANES, count) - origin.to(I32)
+        # Padding picks padding, for zero times a NaN of B is not zero.
+        chosen = (lanes < count.to(I32)).select(dense, (lanes + k.to(I32)) * 2)
+        (picks + (row * ws.SLAB + k) * 4).store(chosen * LANES)
+
+
+def add_chain(chain: Value, total: Value, rows: Value) -> None:
+    """Add one panel of f32 to another."""
+    with loop(0, rows * (4 * LANES), 4 * LANES) as offset:
+        (total + offset).store((total + offset).load(FLOAT) + (chain + offset).load(FLOAT))

@@ -23,19 +23,20 @@ def exponent_of(value: Value) -> Value:
 def round_to(value: Value, format: Format, rounding: Rounding, fraction_bits: int) -> Value:
     """Round to the format's range and that many bits, and return it as f32.
 
-    Whatever the rounding, overflow gives Inf. Inf and NaN stay as they are.
+    The value's own type must be wider than the format. Whatever the rounding, overflow gives Inf.
+    Inf and NaN stay as they are.
     """
-    exact = value.to(DOUBLE)
-    size = abs(exact)
+    carrier = F64 if value.element == DOUBLE else F32
+    size = abs(value)
     limit = 2.0 ** (format.max_exponent + 1)
-    binade = (size.bitcast() & F64.infinity).bitcast().max(2.0**format.min_exponent).min(limit)
-    # Beside a number this large, an f64 addition drops exactly the unwanted bits.
-    ballast = binade * 2.0 ** (F64.fraction_bits - fraction_bits)
+    binade = (size.bitcast() & carrier.infinity).bitcast().max(2.0**format.min_exponent).min(limit)
+    # Beside a number this large, an addition drops exactly the unwanted bits.
+    ballast = binade * 2.0 ** (carrier.fraction_bits - fraction_bits)
     nearest = size + ballast - ballast
     if rounding == "toward_zero":
         nearest = (nearest > size).select(nearest - binade * 2.0**-fraction_bits, nearest)
     bounded = (nearest >= limit).select(float("inf"), nearest)
-    return bounded.intrinsic("copysign", exact).to(FLOAT)
+    return bounded.intrinsic("copysign", value).to(FLOAT)
 
 
 def round_to_nearest(value: Value, format: Format) -> Value:

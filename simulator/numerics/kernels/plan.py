@@ -14,17 +14,17 @@ from numpy.typing import NDArray
 from tcsim.numerics.arithmetic import DoubleChain, IntegerSum, Recipe, WidenedFp8
 from tcsim.numerics.jit import compiled_callback
 from tcsim.numerics.kernels import coding, steps
-from tcsim.numerics.kernels.vectors import I64, Value
+from tcsim.numerics.kernels.vectors import I64, Value, working_lanes
 
 KERNEL_ARGUMENTS = 8
 NEAREST_EVEN = 1
 _LLVM_ROUNDING = {"toward_zero": 0, "nearest_even": NEAREST_EVEN, "up": 2, "down": 3}
 
-_KERNELS = ("decode_a", "decode_b", "decode_scale", "load", "advance", "store")
+_DECODERS = "decode_a", "decode_b", "decode_scale_a", "decode_scale_b"
+_KERNELS = *_DECODERS, "pick", "load", "advance", "store"
 _SIZES = ("input_bytes", "c_bytes", "d_bytes", "accumulator_bytes")
-PLAN = np.dtype(
-    [(name, np.int64) for name in (*_KERNELS, *_SIZES, "k", "spread", "scales", "rounding")]
-)
+_OTHERS = "k", "spread", "scales", "rounding", "lanes", "abandoned"
+PLAN = np.dtype([(name, np.int64) for name in (*_KERNELS, *_SIZES, *_OTHERS)])
 Plan = NDArray[np.void]  # one PLAN record
 
 _alive: list[Any] = []  # a kernel's address is good only while its object lives
@@ -46,8 +46,9 @@ def _kernel(emit: Callable[..., Value | None], *constants: Any) -> int:
         return body((a, b, c, d, e, f, g, h))  # type: ignore[no-any-return]
 
     name = f"{emit.__name__}{constants}"
-    _alive.append(compiled_callback(kernel, name, [int64] * KERNEL_ARGUMENTS))
-    return int(_alive[-1].address)
+    callback = compiled_callback(kernel, name, [int64] * KERNEL_ARGUMENTS)
+    _alive.append(callback)
+    return int(callback.address)
 
 
 @cache
@@ -61,9 +62,11 @@ def plan_for(recipe: Recipe) -> Plan:
     elif isinstance(rule, IntegerSum):
         rule = replace(rule, block_size=steps.step_length(rule))
     fields = {
-        "decode_a": _kernel(coding.decode, recipe.a, as_f16),
-        "decode_b": _kernel(coding.decode, recipe.b, as_f16),
-        "decode_scale": _kernel(coding.decode, recipe.scale, False) if recipe.scale else 0,
+        "decode_a": _kernel(coding.decode, recipe.a, as_f16, True),
+        "decode_b": _kernel(coding.decode, recipe.b, as_f16, False),
+        "decode_scale_a": _kernel(coding.decode, recipe.scale, False, True) if recipe.scale else 0,
+        "decode_scale_b": _kernel(coding.decode, recipe.scale, False, False) if recipe.scale else 0,
+        "pick": _kernel(coding.pick) if recipe.sparse else 0,
         "load": _kernel(coding.load, recipe.c),
         "advance": _kernel(steps.advance, rule, recipe.sparse, recipe.scales_per_row),
         "store": _kernel(coding.store, recipe.d),
@@ -75,5 +78,7 @@ def plan_for(recipe: Recipe) -> Plan:
         "spread": 2 if recipe.sparse else 1,  # rows of B for each stored element of A
         "scales": recipe.scales_per_row,
         "rounding": _LLVM_ROUNDING[rounding],
+        "lanes": working_lanes(),
+        "abandoned": False,  # set in a copy, to stop the threads that run it
     }
     return np.array([tuple(fields[name] for name in PLAN.names or ())], PLAN)

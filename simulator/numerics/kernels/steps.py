@@ -17,7 +17,18 @@ from tcsim.numerics.kernels import workspace as ws
 from tcsim.numerics.kernels.block_sum import block_sum, run_sum
 from tcsim.numerics.kernels.floats import exponent_of, round_to_nearest
 from tcsim.numerics.kernels.terms import Terms
-from tcsim.numerics.kernels.vectors import DOUBLE, FLOAT, I32, LANES, Value, Variable, loop
+from tcsim.numerics.kernels.vectors import (
+    DOUBLE,
+    FLOAT,
+    I32,
+    LANES,
+    Value,
+    Variable,
+    branches,
+    joined,
+    loop,
+    working_lanes,
+)  # fmt: skip
 
 _SCALAR_STEP = 4
 _INTEGER_UNROLL = 16
@@ -39,40 +50,35 @@ def step_length(rule: Arithmetic) -> int:
 
 def advance(
     rule: Arithmetic, sparse: bool, scales_per_step: int,
-    workspace: Value, panel: Value, rows: Value, depth: Value, tame_operands: Value,
+    workspace: Value, panel: Value, rows: Value, columns: Value, depth: Value, tame_operands: Value,
 ) -> None:  # fmt: skip
     type = DOUBLE if rule.accumulator is F64 else FLOAT if rule.accumulator.is_float else I32
-    row_bytes = LANES * max(rule.accumulator.itemsize, 4)
-    length = step_length(rule)
+    size, length, lanes = max(rule.accumulator.itemsize, 4), step_length(rule), working_lanes()
+    picks = workspace + ws.PICKS if sparse else None
 
-    def walk(row: Value, count: int, tame: bool) -> None:
-        places = [panel + (row + offset) * row_bytes for offset in range(count)]
-        totals = [Variable(place.load(type)) for place in places]
+    def walk(row: Value, column: Value, total: Variable, tame: bool) -> None:
         with loop(0, depth, length) as start:
-            for offset, total in enumerate(totals):
-                picks = workspace + ws.PICKS if sparse else None
-                terms = Terms(workspace + ws.A, workspace + ws.B, row + offset, start, picks)
-                scales = Terms(
-                    workspace + ws.SCALE_A, workspace + ws.SCALE_B, row + offset,
-                    start // length * scales_per_step,
-                )  # fmt: skip
-                total.set(_step(rule, terms, total.get(), tame, scales, scales_per_step))
-        for place, total in zip(places, totals, strict=True):
-            place.store(total.get())
+            terms = Terms(workspace + ws.A, workspace + ws.B, row, column, start, picks)
+            scales = Terms(
+                workspace + ws.SCALE_A, workspace + ws.SCALE_B, row, column,
+                start // length * scales_per_step,
+            )  # fmt: skip
+            total.set(_step(rule, terms, total.get(), tame, scales, scales_per_step))
 
-    if not isinstance(rule, BlockSum | WidenedFp8 | DoubleChain):  # one way serves all values
-        with loop(0, rows, ws.ROW_GROUP) as row:
-            walk(row, ws.ROW_GROUP, tame=True)
-        return
-    with loop(0, rows, ws.ROW_GROUP) as row:
-        tame = tame_operands > 0
-        for offset in range(ws.ROW_GROUP):
-            tame &= _is_tame((panel + (row + offset) * row_bytes).load(type)).all()
-        with row.builder.if_else(tame.ir, likely=True) as (fast, general):
-            with fast:
-                walk(row, ws.ROW_GROUP, tame=True)
-            with general, loop(row, row + ws.ROW_GROUP) as single:
-                walk(single, 1, tame=False)
+    # Columns go outside, so that their part of B stays in the nearest cache.
+    with loop(0, columns, lanes) as column, loop(0, rows, ws.ROW_GROUP) as row:
+        places = [panel + ((row + x) * LANES + column) * size for x in range(ws.ROW_GROUP)]
+        total = Variable(joined([place.load(type, lanes) for place in places]))
+        if isinstance(rule, BlockSum | WidenedFp8 | DoubleChain):
+            with branches((tame_operands > 0) & _is_tame(total.get()).all()) as (fast, general):
+                with fast:
+                    walk(row, column, total, tame=True)
+                with general:
+                    walk(row, column, total, tame=False)
+        else:  # one way serves all values
+            walk(row, column, total, tame=True)
+        for index, place in enumerate(places):
+            place.store(total.get().pick(range(index * lanes, (index + 1) * lanes)))
 
 
 def _is_tame(c: Value) -> Value:

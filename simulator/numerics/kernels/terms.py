@@ -1,32 +1,50 @@
-"""A kernel's view of the decoded operands: one row of A against LANES columns of B."""
+"""A kernel's view of the decoded operands: a few rows of A against a few columns of B."""
 
 from dataclasses import dataclass
 
 from tcsim.numerics.kernels import workspace as ws
-from tcsim.numerics.kernels.vectors import DOUBLE, FLOAT, I16, I32, I64, LANES, Type, Value
+from tcsim.numerics.kernels.vectors import (
+    DOUBLE,
+    FLOAT,
+    I16,
+    I32,
+    I64,
+    LANES,
+    Type,
+    Value,
+    joined,
+    working_lanes,
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
 class Terms:
-    """`k` counts stored products from the start of the step."""
+    """A vector holds ROW_GROUP rows end to end, so that LLVM interleaves their work.
+
+    `k` counts stored products from the start of the step.
+    """
 
     a: Value  # the operands' addresses
     b: Value
     row: Value
+    column: Value  # in the panel
     start: Value  # the step's first k in the slab
     picks: Value | None = None
 
-    def _indices(self, k: int) -> tuple[Value, Value]:
-        in_a = self.row * ws.SLAB + self.start + k
+    def _indices(self, k: int) -> list[tuple[Value, Value]]:
+        """Into A and B, for each row."""
+        first = self.row * ws.SLAB + self.start
+        in_a = [first + (row * ws.SLAB + k) for row in range(ws.ROW_GROUP)]
         if self.picks is None:
-            return in_a, (self.start + k) * LANES
-        return in_a, (self.picks + in_a * 4).load(I32, 0).to(I64)
+            in_b = self.start * LANES + self.column + k * LANES
+            return [(index, in_b) for index in in_a]
+        return [(x, (self.picks + x * 4).load(I32, 0).to(I64) + self.column) for x in in_a]
 
     def factors(self, k: int, plane: int = ws.VALUE, type: Type = FLOAT) -> tuple[Value, Value]:
-        in_a, in_b = self._indices(k)
-        size = 8 if type == DOUBLE else 4
-        left = (self.a + plane + in_a * size).load(type, 0).spread()
-        return left, (self.b + plane + in_b * size).load(type)
+        size, lanes, indices = 8 if type == DOUBLE else 4, working_lanes(), self._indices(k)
+        left = [(self.a + plane + x * size).load(type, 0).spread(lanes) for x, _ in indices]
+        right = [(self.b + plane + x * size).load(type, lanes) for _, x in indices]
+        return joined(left), joined(right)
 
     def product(self, k: int, plane: int) -> Value:
         """Exact: no input has more than 11 significant bits."""
@@ -35,6 +53,7 @@ class Terms:
 
     def exponent(self, k: int) -> Value:
         """Of the product, in 16-bit lanes. Below NO_EXPONENT / 2 if the product is zero."""
-        in_a, in_b = self._indices(k)
-        left = (self.a + ws.EXPONENT_TWICE + in_a * 4).load(I32, 0).spread(LANES // 2).bitcast(I16)
-        return left + (self.b + ws.EXPONENT + in_b * 2).load(I16)
+        lanes, indices = working_lanes(), self._indices(k)
+        left = [(self.a + ws.EXPONENT + x * 4).load(I32, 0).spread(lanes // 2) for x, _ in indices]
+        right = [(self.b + ws.EXPONENT + x * 2).load(I16, lanes) for _, x in indices]
+        return joined(left).bitcast(I16) + joined(right)

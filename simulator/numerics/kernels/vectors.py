@@ -1,12 +1,14 @@
 """LLVM vectors with Python's operators. Using a `Value` emits an instruction; nothing runs."""
 
 import struct
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache
 from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 
 I1, I8, I16, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 16, 32, 64))
 FLOAT, DOUBLE = ir.FloatType(), ir.DoubleType()
@@ -16,6 +18,13 @@ Type = Any
 _BYTES = {I8: 1, I16: 2, I32: 4, I64: 8, FLOAT: 4, DOUBLE: 8}
 INTEGER_OF_BYTES = {1: I8, 2: I16, 4: I32, 8: I64}
 _TWIN = {FLOAT: I32, I32: FLOAT, DOUBLE: I64, I64: DOUBLE}
+
+
+@cache
+def working_lanes() -> int:
+    """Columns that the arithmetic takes at once: more would not stay in the CPU's registers."""
+    features = cpu_target.target_context.codegen().magic_tuple()[-1]
+    return LANES if "+avx512bw" in features else LANES // 2
 
 
 def _operator(integer: str, floating: str = "") -> Callable[["Value", "Value | float"], "Value"]:
@@ -77,6 +86,12 @@ class Value:
         zeros = ir.Constant(ir.VectorType(I32, lanes), None)
         return self.wrap(self.builder.shuffle_vector(first, first, zeros))
 
+    def pick(self, lanes: Iterable[int], other: "Value | None" = None) -> "Value":
+        """Those lanes. The other vector's are numbered on from this one's."""
+        chosen = list(lanes)
+        mask = ir.Constant(ir.VectorType(I32, len(chosen)), chosen)
+        return self.wrap(self.builder.shuffle_vector(self.ir, (other or self).ir, mask))
+
     def to(self, element: Type, *, unsigned: bool = False) -> "Value":
         """The same number in another type. Floats go to integers toward zero."""
         wider = _BYTES[element] > _BYTES.get(self.element, 0)
@@ -134,24 +149,52 @@ class Value:
     def store(self, value: "Value") -> None:
         self.builder.store(value.ir, self._pointer(value.ir.type), align=1)
 
-    def load_first(self, element: Type, count: "Value") -> "Value":
+    def prefetch(self) -> None:
+        """Any address will do: it never faults."""
+        read, keep, data = I32(0), I32(3), I32(1)
+        call(self.builder, "llvm.prefetch.p0", ir.VoidType(), [self._pointer(I8), read, keep, data])
+
+    def load_first(self, element: Type, lanes: int, count: "Value") -> "Value":
         """Reads only `count` elements, so it never touches memory past an array's end."""
-        result = Variable(constant(self.builder, element, 0, LANES))
-        with self.builder.if_else((count >= LANES).ir, likely=True) as (whole, part):
+        result = Variable(constant(self.builder, element, 0, lanes))
+        with branches(count >= lanes, count.equals(lanes // 2)) as (whole, half, other):
             with whole:
-                result.set(self.load(element))
-            with part, loop(0, count) as lane:
-                one = (self + lane * _BYTES[element]).load(element, 0)
-                result.set(self.wrap(self.builder.insert_element(result.get().ir, one.ir, lane.ir)))
+                result.set(self.load(element, lanes))
+            with half:
+                zeros = constant(self.builder, element, 0, lanes // 2)
+                result.set(joined([self.load(element, lanes // 2), zeros]))
+            with other:
+                result.set(_through_memory(result.get(), self, count, reading=True))
         return result.get()
 
     def store_first(self, value: "Value", count: "Value") -> None:
-        with self.builder.if_else((count >= LANES).ir, likely=True) as (whole, part):
+        with branches(count >= value.lanes, count.equals(value.lanes // 2)) as (whole, half, other):
             with whole:
                 self.store(value)
-            with part, loop(0, count) as lane:
-                one = self.wrap(self.builder.extract_element(value.ir, lane.ir))
-                (self + lane * _BYTES[value.element]).store(one)
+            with half:
+                self.store(value.pick(range(value.lanes // 2)))
+            with other:
+                _through_memory(value, self, count, reading=False)
+
+
+def _through_memory(vector: Value, address: Value, count: Value, reading: bool) -> Value:
+    """Copies the first lanes from the address, or to it."""
+    builder = vector.builder
+    spare = vector.wrap(builder.ptrtoint(cgutils.alloca_once(builder, vector.ir.type), I64))
+    spare.store(vector)
+    source, target = (address, spare) if reading else (spare, address)
+    with loop(0, count) as lane:
+        offset = lane * _BYTES[vector.element]
+        (target + offset).store((source + offset).load(vector.element, 0))
+    return spare.load(vector.element, vector.lanes)
+
+
+def joined(parts: Sequence[Value]) -> Value:
+    """End to end. They have one type, and their number is a power of two."""
+    if len(parts) == 1:
+        return parts[0]
+    low, high = joined(parts[: len(parts) // 2]), joined(parts[len(parts) // 2 :])
+    return low.pick(range(2 * low.lanes), high)
 
 
 class Variable:
@@ -177,8 +220,8 @@ def constant(builder: ir.IRBuilder, element: Type, number: float, lanes: int = 0
     return Value(builder, ir.Constant(ir.VectorType(element, lanes), [number] * lanes))
 
 
-def lane_numbers(builder: ir.IRBuilder) -> Value:
-    return Value(builder, ir.Constant(ir.VectorType(I16, LANES), list(range(LANES))))
+def lane_numbers(builder: ir.IRBuilder, lanes: int) -> Value:
+    return Value(builder, ir.Constant(ir.VectorType(I16, lanes), list(range(lanes))))
 
 
 def call(builder: ir.IRBuilder, name: str, result: Type, arguments: Sequence[ir.Value]) -> Value:
@@ -197,3 +240,24 @@ def loop(start: Value | int, stop: Value, step: int = 1) -> Iterator[Value]:
     bounds = stop.like(start).ir, stop.ir, stop.like(step).ir
     with cgutils.for_range_slice(stop.builder, *bounds) as (index, _):
         yield stop.wrap(index)
+
+
+@contextmanager
+def branches(*conditions: Value) -> Iterator[list[AbstractContextManager[None]]]:
+    """An if, its elifs and an else: a context for each. Every one must be entered."""
+    builder = conditions[0].builder
+    blocks, end = [], builder.append_basic_block()
+    for condition in conditions:
+        taken, passed = builder.append_basic_block(), builder.append_basic_block()
+        builder.cbranch(condition.ir, taken, passed)
+        builder.position_at_end(passed)
+        blocks.append(taken)
+
+    @contextmanager
+    def inside(block: ir.Block) -> Iterator[None]:
+        builder.position_at_end(block)
+        yield
+        builder.branch(end)
+
+    yield [inside(block) for block in (*blocks, builder.block)]
+    builder.position_at_end(end)

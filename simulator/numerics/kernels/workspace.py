@@ -1,7 +1,7 @@
 """Where decoded operands and accumulators lie while a tile is multiplied.
 
 A tile of D is TILE_ROWS x TILE_COLUMNS, kept as panels of LANES columns. K goes by in slabs of
-SLAB stored products. Each operand is decoded into four planes, an element having the same index
+SLAB stored products. Each operand is decoded into three planes, an element having the same index
 in each: A as [row][SLAB], B as [k][LANES], and their scales likewise.
 """
 
@@ -10,26 +10,24 @@ import threading
 import numpy as np
 from numpy.typing import NDArray
 
-from tcsim.numerics.kernels.vectors import LANES
-
 TILE_ROWS, TILE_COLUMNS, SLAB = 128, 256, 256
 ROW_GROUP = 2  # rows that a kernel works on at once, to hide latency and share loads of B
-PANEL_ELEMENTS = TILE_ROWS * LANES
 
 # Byte offsets in an operand. The odd lines of padding keep the planes in different cache sets.
 _ELEMENTS = TILE_ROWS * SLAB
 VALUE = 0  # f32; or f64, which runs on over the next plane
 SIGNIFICAND = VALUE + 4 * _ELEMENTS + 5 * 64  # f32, signed; Inf and NaN stand for themselves
-EXPONENT = SIGNIFICAND + 4 * _ELEMENTS + 5 * 64  # i16
-EXPONENT_TWICE = EXPONENT + 2 * _ELEMENTS + 5 * 64  # two i16, which broadcast in one load
-_OPERAND_BYTES = EXPONENT_TWICE + 4 * _ELEMENTS + 5 * 64
+EXPONENT = SIGNIFICAND + 4 * _ELEMENTS + 5 * 64  # i16; twice each in A, to broadcast in one load
+_OPERAND_BYTES = EXPONENT + 4 * _ELEMENTS + 5 * 64
 
 # Byte offsets in the workspace.
 A, B, SCALE_A, SCALE_B = (index * _OPERAND_BYTES for index in range(4))
 PICKS = 4 * _OPERAND_BYTES  # i32 for each element of a sparse A: the index of its row of B
 CHAIN = PICKS + 4 * _ELEMENTS  # the accumulators: f32, which holds f16 too; i32; or f64
 TOTAL = CHAIN + 8 * TILE_ROWS * TILE_COLUMNS  # f32: the sum of finished chains
-_BYTES = TOTAL + 4 * TILE_ROWS * TILE_COLUMNS
+GATHERED = TOTAL + 4 * TILE_ROWS * TILE_COLUMNS  # one instruction's operands, as matrices
+GATHERED_BYTES = 1 << 16  # for each
+_BYTES = GATHERED + 7 * GATHERED_BYTES
 
 NO_EXPONENT = -4096  # of a zero: it loses every comparison, and four of them still fit 16 bits
 
