@@ -78,8 +78,12 @@ def coarsened(table: Table, bits: int) -> tuple[Table, int]:
 
 def gather(storage: Array, table: Table, format: Format, negate: bool = False) -> Array:
     """[item, bytes] of the elements that a flattened table names."""
-    matrices = np.empty((len(storage), len(table) * format.itemsize), _BYTE)
-    _gather()(storage, table, format.bits, format.sign_mask if negate else 0, matrices)
+    return gather_bits(storage, table, format.bits, format.sign_mask * negate)
+
+
+def gather_bits(storage: Array, table: Table, bits: int, flip: int) -> Array:
+    matrices = np.empty((len(storage), len(table) * (bits + 7 >> 3)), _BYTE)
+    _gather()(storage, table, bits, flip, matrices)
     return matrices
 
 

@@ -1,5 +1,6 @@
 """A matrix product on operands that are gathered from wherever they lie."""
 
+import math
 from functools import lru_cache
 from typing import Any
 
@@ -21,6 +22,7 @@ from tcsim.numerics.positions import from_nibbles, nibble_table
 
 SCALE_IDS = "byte_id_a", "thread_id_a", "byte_id_b", "thread_id_b"
 
+_BYTE = UNSIGNED[1]
 _INDEX = {name: index for index, name in enumerate(pipeline.INPUTS)}
 _QUAD_PAIRS = 4
 _PADDING = Evidence(
@@ -146,17 +148,22 @@ class Product:
             elif self._model.looks_at_inputs or (negate_a and name == "a"):
                 inputs[index] = self._inputs[name].gather(array, batch, negate_a)
             else:
-                inputs[index] = batches.as_bytes(array, batch)
+                inputs[index] = batches.as_bytes(array, batch) if batched else _alone(array)
                 in_registers |= 1 << index
 
         output = self._output
         d = np.zeros(batch + output.extents, output.dtype)
         if d.size:
-            items = operands.as_items(d)
+            items, count = (operands.as_items(d), math.prod(batch)) if batched else (_alone(d), 1)
             arguments = self._places, in_registers, *inputs, items, *self._sizes
-            batches.in_chunks(self._run, self._model.plan, arguments, len(items), self._cost)
+            batches.in_chunks(self._run, self._model.plan, arguments, count, self._cost)
         self._model.warn_if_unverified(inputs, d, output.shape)
         return d
+
+
+def _alone(registers: Array) -> Array:
+    """As bytes. Only the first item of a batch is asked for, so its rows need not be joined."""
+    return np.ascontiguousarray(registers).view(_BYTE)
 
 
 @lru_cache(maxsize=1024)

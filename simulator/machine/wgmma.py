@@ -12,7 +12,7 @@ from tcsim.isa.instructions import Instruction, Mma
 from tcsim.isa.pasted import flag, integer
 from tcsim.isa.smem_descriptor import SmemDescriptor
 from tcsim.isa.targets import WARPGROUP_WARPS, Target
-from tcsim.machine import clocks, products
+from tcsim.machine import clocks, operands, products
 from tcsim.machine.conflicts import Touch, faults
 from tcsim.machine.core import Call
 from tcsim.machine.findings import Site
@@ -88,8 +88,19 @@ class _Setup:
         elif flag(trans_a, "trans_a"):
             raise InvalidOperand("trans_a = 1, but only an A in shared memory can be transposed.")
         self.product = products.product_for(form, target, (integer(selector, "selector"),))
+        self._moves = [
+            (name, x.table, x.format.bits, x.format.sign_mask * self.negated[name])
+            for name, x in self.regions.items()
+        ]
         self._lines = np.concatenate([region.lines for region in self.regions.values()])
         self._end = max(region.end for region in self.regions.values())
+
+    def gather(self, call: Call) -> dict[str, Array]:
+        memory = call.core.state.memory[None, call.cta * call.core.bytes_per_cta :]
+        matrices = {}
+        for name, table, bits, flip in self._moves:
+            matrices[name] = operands.gather_bits(memory, table, bits, flip)
+        return matrices
 
     def check(self, call: Call) -> None:
         """Both operands at once; and each by itself only to say what is wrong."""
@@ -127,9 +138,7 @@ def mma_async(
         given["c"] = c._registers if chained else c
     if form.sparse:
         given["metadata"] = metadata
-    matrices = {}
-    for name, region in setup.regions.items():
-        matrices[name] = call.gather(region, setup.negated[name])
+    matrices = setup.gather(call)
     if not integer(scale_d, "scale_d"):
         matrices["c"] = ABSENT
     d = setup.product(given, matrices, setup.negated["a"])
