@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tcsim.fragments.shared import piece_of, swizzled
-from tcsim.isa.errors import InvalidOperand
+from tcsim.isa.errors import InvalidOperand, NotModelled
 from tcsim.isa.pasted import integer
 from tcsim.isa.smem_descriptor import SWIZZLE_BYTES
 from tcsim.isa.tensor_map import TensorMap
@@ -51,6 +51,8 @@ def load(
     `tensor` is the contiguous buffer that global_address counts from.
     """
     targets, size = addresses(tensor_map, address), tensor_map.itemsize
+    if tensor_map.dtype.startswith("tfloat32"):
+        raise NotModelled("This map rounds: convert the tensor to tf32, and copy it as float32.")
     corner = [integer(value, "coordinates") for value in np.ravel(coordinates)]
     if len(corner) != targets.ndim or corner[0] * size % 16 or max(map(abs, corner)) >= 1 << 31:
         raise InvalidOperand(

@@ -131,6 +131,13 @@ def test_optional_keys_may_be_left_out(case):
     assert read_case(case(*((text, "") for text in absent), *short)).run().ok
 
 
+def test_a_struct_takes_buffers_at_its_offsets(case):
+    struct = '{"type": "bytes", "value": "ffffffffffffffff", "fields": {"0": {"buffer": "X"}}}'
+    assert read_case(case(('{"buffer": "X"}', struct))).run().ok
+    with pytest.raises(FileError, match=r"line 8.*fits the 8 bytes"):
+        read_case(case(('{"buffer": "X"}', struct.replace('"0"', '"4"'))))
+
+
 def test_a_note_is_ignored_with_a_warning(case):
     with pytest.warns(UserWarning, match="line 6: comment is not a key here, and is ignored"):
         read_launch(case(('"shared": 0', '"comment": "mine"')) / "launch.json")

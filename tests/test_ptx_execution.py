@@ -15,7 +15,7 @@ from support import ptxas
 from support.kernels import CLUSTER_SYNC, TMA_LOAD, init, launch, source, tagged, wait
 from tcsim.fragments import tma
 from tcsim.isa import TensorMap
-from tcsim.ptx import Module
+from tcsim.ptx import Module, Struct
 
 T = np.arange(64)
 FUNCTIONS = """
@@ -239,6 +239,8 @@ def test_an_argument_takes_its_parameters_type(declaration, value, expected):
         ({"args": [0, 1, "out"]}, "is a str"),
         ({"args": [0, 1, np.zeros(4, ">u4")]}, "little-endian"),
         ({"args": [0, 1, [1, 2]]}, "a list holds"),
+        ({"args": [0, Struct(bytes(4), {0: 5}), None]}, "has no width"),
+        ({"args": [0, Struct(bytes(4), {0: np.zeros(1)}), None]}, "does not lie in the 4"),
         ({"grid": 0}, "grid = 0"),
         ({"grid": (1, 1, 1, 1)}, "one to three"),
         ({"block": (64, 32)}, "at most 1024 threads"),
@@ -251,6 +253,42 @@ def test_an_argument_takes_its_parameters_type(declaration, value, expected):
 def test_a_bad_launch_is_refused(change, words):
     with pytest.raises(tcsim.InvalidOperand, match=words):
         echo(".u32 v", 4).launch(**{"grid": 1, "block": 1, "args": [0, 1, None]} | change)
+
+
+def test_a_struct_holds_addresses():
+    body = """ld.param.u64 q0, [tensor_map + 16]; ld.param.v2.u32 {r0, r1}, [tensor_map + 24];
+        mad.lo.u32 r0, r0, 1000, r1; st.global.b32 [q0], r0;"""
+    inner = np.zeros(1, np.uint32)
+    struct = Struct(np.arange(32, dtype=np.uint32).tobytes(), {16: inner, 28: np.uint32(42)})
+    Module(source(body)).launch(1, 1, [None, None, struct])
+    assert inner[0] == 6042
+
+
+def test_a_grid_synchronises_through_the_drivers_words():
+    body = """mov.u32 r0, %envreg1; mov.u32 r1, %envreg2; mov.b64 q0, {r1, r0};
+        red.release.gpu.global.add.u32 [q0 + 4], 1;
+        spin: ld.acquire.gpu.u32 r2, [q0 + 4]; setp.lt.u32 p0, r2, 320; @p0 bra spin;
+        red.global.add.u32 [y], r2;"""
+    result, y = launch(source(body), grid=5)
+    assert (result.ok, y[0]) == (True, 320 * 320)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "used"), [("4_align8b", 16), ("4_align16b", 8), ("6_align16b", 12)]
+)
+def test_packed_elements_land_with_their_gaps(dtype, used):
+    """Elements 128 to 255 of rows 1 to 4. Of each 16 bytes in shared memory, `used` are data."""
+    x, width = np.random.default_rng(0).integers(1, 256, (8, 192), np.uint8), 16 * int(dtype[0])
+    tensor_map = TensorMap(dtype=f"16u{dtype}", dims=(256, 8), strides=(192,), box=(128, 4))
+    body = f"""st.shared.v4.b32 [own], {{0, 0, 0, 0}}; {init(1)} bar.sync 0;
+        @leader mbarrier.arrive.expect_tx.shared.b64 _, [bar], {4 * width};
+        @leader {TMA_LOAD} [s], [map, {{128, 1}}], [bar];
+        {wait()} ld.shared.v4.b32 {{r0, r1, r2, r3}}, [own];
+        mad.wide.u32 q0, t, 16, y; st.global.v4.b32 [q0], {{r0, r1, r2, r3}};"""
+    result, y = launch(source(body, "sm_100a"), x, tensor_map=tensor_map)
+    expected, pieces = np.zeros((64, 16), np.uint8), x[1:5, width : 2 * width].reshape(-1, used)
+    expected[: len(pieces), :used] = pieces
+    assert (result.findings, y[:256].tobytes()) == ([], expected.tobytes())
 
 
 def test_a_view_is_written_in_place_and_keeps_its_alignment():

@@ -58,6 +58,36 @@ MISTAKES = {
         bar.sync r0, 64; xor.b32 r1, t, 64; mad.lo.u32 r1, r1, 16, s;
         bar.sync 0; //+
         ld.shared.b32 r2, [r1]; //!"""),
+    "two warpgroups at one barrier": ("race", {"threads": 256}, """shr.u32 r0, t, 7;
+        mov.b32 r0, 0; //-
+        bar.sync r0, 128; //!"""),
+    "two counts at one barrier": ("race", {"threads": 96}, """
+        @low bar.arrive 1, 96; //~
+        @!low bar.sync 1, 96; //+
+        @!low bar.sync 1, 64; //- //!"""),
+    "an mbarrier's count too low": ("unordered-arrival", {}, f"""
+        {init(32)} //-
+        {init(64)} //+
+        bar.sync 0; mbarrier.arrive.shared.b64 _, [bar]; //!"""),
+    "a volatile read of a pending copy": ("race", {}, """
+        cp.async.ca.shared.global [own], [mine], 4; //~
+        cp.async.wait_all; //+
+        ld.volatile.shared.b32 r0, [own]; //!"""),
+    "an atomic elsewhere orders nothing": ("race", {}, f"""{OTHER}
+        {FILL} atom.acq_rel.gpu.global.add.u32 r0, [mine], 1; //~
+        bar.sync 0; //+
+        @!low ld.shared.b32 r2, [r1]; //!"""),
+    "one group from a warp that had parted": ("race", {}, """
+        and.b32 r0, t, 1; setp.eq.u32 p0, r0, 0; @p0 bra cold;
+        back: cp.async.cg.shared.global [own], [mine], 16; cp.async.commit_group; //~
+        cp.async.wait_group 0; //+
+        cp.async.wait_group 1; bar.sync 0;
+        ld.shared.b32 r1, [own]; ret; //!
+        cold: bra back;"""),
+    "a pending accumulator zeroed": ("early-accumulator-read", GROUP, f"""{FILLED} {PLAIN} {FENCE}
+        {ISSUE} {COMMIT} //~
+        {DRAIN} //+
+        mov.b32 r4, 0; //!"""),
     "a sum read too soon": ("race", {}, """@leader st.shared.b32 [s], 0; bar.sync 0;
         red.shared.add.u32 [s], t; //~
         bar.sync 0; //+
@@ -202,6 +232,7 @@ FAULTS = [
     ("st.global.b32 [out + 16132], t;", "out-of-bounds", "thread 63 of CTA (0, 0, 0)"),
     ("mov.b64 q0, 0; ld.global.b32 r0, [q0];", "out-of-bounds", "address 0x0"),
     ("st.shared.b32 [s + 16384], 1;", "out-of-bounds", "shared byte 0x4400"),
+    ("ld.shared.b32 r0, [s + -4];", "out-of-bounds", "shared byte 0x3fc"),
     ("cvta.shared.u64 q0, tile; ld.global.b32 r0, [q0];", "out-of-bounds", "as if it were global"),
     (
         "mapa.shared::cluster.u32 r0, s, 1; st.shared::cluster.b32 [r0], 1;",

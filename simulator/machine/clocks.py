@@ -158,6 +158,20 @@ def acquire(state: State, slot: int, warp: int) -> None:
 
 
 @compiled
+def follows_completed(state: State, slot: int, warp: int) -> bool:
+    """Whether the warp comes after every arrival of a barrier's completed phases."""
+    theirs, mine, behind = (
+        state.barrier_clocks[slot, COMPLETED, ORDERED],
+        state.clocks[ORDERED, warp],
+        False,
+    )
+    for first in range(0, len(mine), AGENTS_PER_CTA):
+        for other in range(first, first + MAX_WARPS):
+            behind |= theirs[other] > mine[other]
+    return not behind
+
+
+@compiled
 def vouch(state: State, slot: int, queue: int) -> None:
     """This phase completes after all of the queue's work so far."""
     state.barrier_clocks[slot, GATHERING, ORDERED, queue] = state.now[queue]

@@ -13,6 +13,7 @@ from tcsim.machine.state import (
     DELIVERY,
     LINE_BYTES,
     MAX_ROWS,
+    POLL,
     RAW_COPY,
     READ,
     REWRITE,
@@ -22,7 +23,7 @@ from tcsim.machine.state import (
     State,
 )
 
-_VERBS = {READ: ("reads", "read"), ATOMIC: ("updates", "updated")}
+_VERBS = dict.fromkeys((READ, POLL), ("reads", "read")) | {ATOMIC: ("updates", "updated")}
 _VERBS |= dict.fromkeys((WRITE, REWRITE), ("writes", "wrote"))
 
 
@@ -56,7 +57,7 @@ def faults(
     if missing != hazards.NOTHING:
         rule, what = _diagnosis(missing, earlier, other, touch.first, sites[site], last - byte + 1)
         yield rule, byte, what, (sites[site],)
-    if touch.access != READ:
+    if touch.access not in (READ, POLL):
         return
     if (byte := hazards.first_unwritten(state, touch.lines, touch.origin)) >= 0:
         what = "which nothing has written. A GPU gives whatever was left there."

@@ -41,6 +41,7 @@ RULES: dict[str, Severity] = {
     "missing-wgmma-fence": "warning",
     "pending-at-exit": "warning",
     "ragged-tensor-store": "warning",
+    "unordered-arrival": "warning",
     "unwritten-read": "warning",
 }
 

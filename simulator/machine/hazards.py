@@ -11,6 +11,7 @@ from tcsim.machine.clocks import known, pipelined_after, role_of, warp_of
 from tcsim.machine.state import (
     ACQUIRED,
     ASYNC,
+    ATOMIC,
     COPY,
     DELIVERY,
     FENCED,
@@ -77,7 +78,7 @@ def find_conflict(
         if (
             highest + shift < 0
             or lowest + shift >= per_cta
-            or (earlier == access and access != WRITE)
+            or not _clash(earlier, access)
             or (access == REWRITE and earlier == WRITE and theirs == WARP)
             or (other == agent and mine != COPY and mine != SHIFT and mine != DELIVERY)
         ):
@@ -117,6 +118,13 @@ def find_conflict(
                     first_byte = min(first_byte, _first_byte(lines[index, 0], common))
     owner = state.owners[culprit]
     return worst, owner.access, owner.agent, culprit_site, first_byte, last_byte
+
+
+@inlined
+def _clash(earlier: int, access: int) -> bool:
+    if earlier == WRITE or access in (WRITE, REWRITE):
+        return True
+    return (earlier == READ and access == ATOMIC) or (earlier == ATOMIC and access == READ)
 
 
 @inlined
@@ -187,7 +195,7 @@ def record(
             row = state.row_of[cta, access, agent] - 1
             state.owners[row].latest = stamp
             marks, start = state.marks[row], cta * per_cta
-        if access != READ:
+        if access in (WRITE, ATOMIC):
             written[np.uint64(line)] |= mask
             unspecified[np.uint64(line)] &= ~mask
             delivered[np.uint64(line)] = site << SWIZZLE_BITS | swizzle if swizzle else 0

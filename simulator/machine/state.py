@@ -33,8 +33,9 @@ ROLES = AGENTS_PER_CTA // MAX_WARPS
 MAX_PENDING_GROUPS = 64
 MAX_MBARRIERS = 512  # for each CTA
 
-# An atomic write races with no other. A REWRITE stores what is there already, and marks as a WRITE.
-READ, WRITE, ATOMIC, REWRITE = range(4)
+# ATOMIC and POLL are a write and a read that may meet each other. A REWRITE stores what is there
+# already, and marks as a WRITE.
+READ, WRITE, ATOMIC, POLL, REWRITE = range(5)
 # A warp has five clocks. Barriers pass on all but the last.
 #   ORDERED   what has finished
 #   FENCED    what has finished, and a proxy fence has followed

@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from tcsim.ptx.case import read_case
     from tcsim.ptx.module import Module, load
     from tcsim.ptx.result import Result
+    from tcsim.ptx.structs import Struct
     from tcsim.ptx.triton import TritonError, compile_triton, launch_triton
     from tcsim.ptx.triton_arguments import Descriptor
 
@@ -14,6 +15,7 @@ __all__ = [
     "Descriptor",
     "Module",
     "Result",
+    "Struct",
     "TritonError",
     "compile_triton",
     "launch_triton",
@@ -26,6 +28,7 @@ _HOMES = {
     **dict.fromkeys(("TritonError", "compile_triton", "launch_triton"), "triton"),
     "Descriptor": "triton_arguments",
     "Result": "result",
+    "Struct": "structs",
     "read_case": "case",
 }
 

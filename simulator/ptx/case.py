@@ -12,6 +12,7 @@ from tcsim.isa.errors import FileError, InvalidOperand
 from tcsim.numerics.arrays import Array, as_array, bits_of
 from tcsim.ptx.launch_file import Argument, Buffer, Launch, Tolerance, read_launch, require_fit
 from tcsim.ptx.result import Result
+from tcsim.ptx.structs import Struct
 
 if TYPE_CHECKING:
     from tcsim.ptx.module import Module
@@ -154,6 +155,8 @@ def _typed(data: Arrays, key: str, buffer: Buffer) -> Array:
 
 
 def _bound(value: Argument, memory: Arrays) -> Any:
+    if isinstance(value, Struct):
+        return Struct(value.content, {at: _bound(x, memory) for at, x in value.fields.items()})
     if isinstance(value, tuple):
         return value[0], memory[value[1]]
     if isinstance(value, list):

@@ -1,5 +1,6 @@
 """A case's launch.json, checked against itself and against the kernel that it launches."""
 
+import re
 from dataclasses import dataclass
 from math import inf, prod
 from pathlib import Path
@@ -13,6 +14,7 @@ from tcsim.files.json_entries import Entry, read_json
 from tcsim.isa.errors import either
 from tcsim.isa.targets import MAX_WARPS, TARGETS, WARP_SIZE, Target, find_target
 from tcsim.isa.tensor_map import TensorMap
+from tcsim.ptx.structs import Struct
 
 if TYPE_CHECKING:
     from tcsim.ptx.module import Module
@@ -47,8 +49,8 @@ class Tolerance(NamedTuple):
     atol: float
 
 
-# Bytes by value, a buffer's name, a table of pointers, or a tensor map over a buffer.
-Argument = bytes | str | list[str] | tuple[TensorMap, str]
+# Bytes by value, a buffer's name, a table of pointers, a tensor map over a buffer, or a struct.
+Argument = bytes | str | list[str] | tuple[TensorMap, str] | Struct
 
 
 @dataclass(frozen=True)
@@ -123,6 +125,8 @@ def require_fit(launch: Launch, module: "Module") -> None:
 def _size(value: Argument) -> int:
     if isinstance(value, bytes):
         return len(value)
+    if isinstance(value, Struct):
+        return len(value.content)
     return _TENSOR_MAP_BYTES if isinstance(value, tuple) else _POINTER_BYTES
 
 
@@ -165,12 +169,25 @@ def _argument(entry: Entry, buffers: dict[str, Buffer]) -> Argument:
     if len(given) != 1:
         entry.must_be(f"an object with one of the keys {either(kinds)}")
     if given == ["type"]:
-        fields = entry.fields(("type", "value"))
-        return _scalar(fields["type"].choice(_TYPES), fields["value"])
+        fields = entry.fields(("type", "value"), ("fields",))
+        content = _scalar(fields["type"].choice(_TYPES), fields["value"])
+        return _struct(content, fields["fields"], buffers) if "fields" in fields else content
     inner = entry.fields(given)[given[0]]
     if given == ["pointers"]:
         return [_name(item, buffers) for item in inner.items(1)]
     return _name(inner, buffers) if given == ["buffer"] else _tensor_map(inner, buffers)
+
+
+def _struct(content: bytes, entry: Entry, buffers: dict[str, Buffer]) -> Struct:
+    fields = {}
+    for key, member in entry.members().items():
+        if "fields" in member.members():
+            member.refuse("is a struct in a struct; give its fields' offsets in the outer one.")
+        value = _argument(member, buffers)
+        if not re.fullmatch("[0-9]{1,9}", key) or int(key) + _size(value) > len(content):
+            member.refuse(f"is no byte offset at which it fits the {len(content)} bytes.")
+        fields[int(key)] = value
+    return Struct(content, fields)
 
 
 def _scalar(kind: str, entry: Entry) -> bytes:

@@ -153,11 +153,15 @@ def _expanded(descriptor: Any, name: str, tile: Mapping[str, Any] | None) -> lis
     if tile is None:  # without TMA, Triton turns a descriptor into pointer arithmetic
         flags = [descriptor.padding == "nan", *([] if rounds is None else [rounds])]
         return [array, *wide, *map(np.uint8, flags), *sizes]
-    if rounds or tile["fp4_padded"] or tile.get("is_im2col"):
-        raise NotModelled(f"{name}: tcsim has no tensor maps that round, pad fp4 or do im2col.")
+    if tile.get("is_im2col"):
+        raise NotModelled(f"{name}: tcsim has no tensor maps that do im2col.")
+    dtype = {"int16": "uint16", "bool": "uint8"}.get(array.dtype.name, array.dtype.name)
+    dims = list(shape[::-1])
+    if tile["fp4_padded"]:
+        dtype, dims[0] = "16u4_align16b", 2 * dims[0]
     tensor_map = TensorMap(
-        dtype={"int16": "uint16", "bool": "uint8"}.get(array.dtype.name, array.dtype.name),
-        dims=shape[::-1],
+        dtype="tfloat32" if rounds else dtype,
+        dims=dims,
         strides=[stride * array.itemsize for stride in strides[-2::-1]],
         box=tile["block_size"][::-1],
         swizzle=_SWIZZLES[tile["swizzle"]],

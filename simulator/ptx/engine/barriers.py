@@ -4,7 +4,7 @@ from tcsim.isa.targets import MAX_WARPS, WARP_SIZE, WARPGROUP_WARPS
 from tcsim.machine import clocks
 from tcsim.machine.state import MMA
 from tcsim.numerics.jit import inlined, internal
-from tcsim.ptx.engine.calls import Ask, Illegal, ask, illegal
+from tcsim.ptx.engine.calls import Ask, Illegal, ask, complain, illegal
 from tcsim.ptx.engine.operands import result, set_lanes, source, true_lanes
 from tcsim.ptx.engine.raw import lane_count, lowest_lane
 from tcsim.ptx.engine.records import (
@@ -42,14 +42,21 @@ def named(run: Run, op: Op, warp: Warp, active: int) -> int:
         if threads != EVERY_THREAD and (threads % WARP_SIZE or not threads):
             illegal(run, warp, Illegal.THREADS.value, threads)
             return 0
+        threads = WARP_SIZE * run.warps_per_cta if threads == EVERY_THREAD else threads
         warp.gathered |= active
         warp.votes |= true_lanes(source(op, warp, 2)) & active
         if warp.live & ~warp.gathered:
             return active
         barrier = run.barriers[warp.cta, number]
         if not warp.barrier:
+            twice = barrier.warps >> warp.number & 1
+            if twice or (barrier.warps and barrier.threads != threads):
+                complain(run, warp, Ask.MISCOUNTED.value, barrier.last, number, twice)
+            if not clocks.follows_completed(run.state, _slot(warp, number), warp.agent):
+                complain(run, warp, Ask.UNORDERED.value, barrier.closed, number, 0)
             clocks.release(run.state, _slot(warp, number), warp.agent)
-            barrier.arrived += WARP_SIZE
+            barrier.warps |= 1 << warp.number
+            barrier.threads, barrier.last = threads, warp.pc
             barrier.ones += lane_count(warp.votes)
             barrier.voters += lane_count(warp.live)
             warp.barrier, run.idle = number + 1, 0
@@ -68,21 +75,22 @@ def _try_to_open(run: Run, op: Op, warp: Warp, number: int, threads: int) -> Non
     barrier, first = run.barriers[warp.cta, number], warp.index - warp.number
     live = 0
     for index in range(first, first + run.warps_per_cta):
-        live += run.warps[index].live != 0
+        live |= (run.warps[index].live != 0) << index - first
     # Only a barrier of all threads stops waiting for those that exit.
-    everyone = threads in (EVERY_THREAD, WARP_SIZE * run.warps_per_cta)
-    if barrier.arrived < (WARP_SIZE * live if everyone else threads):
+    everyone = threads == WARP_SIZE * run.warps_per_cta
+    if live & ~barrier.warps if everyone else WARP_SIZE * lane_count(barrier.warps) < threads:
         return
     verdict = barrier.ones
     if op.mode != _COUNT:
         verdict = barrier.ones > 0 if op.mode == _OR else barrier.ones == barrier.voters
-    barrier.arrived = barrier.ones = barrier.voters = run.idle = 0
+    barrier.warps = barrier.ones = barrier.voters = run.idle = 0
+    barrier.closed = barrier.last
     clocks.complete(run.state, _slot(warp, number))
     for index in range(first, first + run.warps_per_cta):
         other = run.warps[index]
         if other.barrier == number + 1:
             clocks.acquire(run.state, _slot(warp, number), other.agent)
-            if everyone and live < run.warps_per_cta:
+            if everyone and lane_count(live) < run.warps_per_cta:
                 clocks.acquire(run.state, _slot(warp, NAMED_BARRIERS), other.agent)
             _let_go(other, verdict)
 
@@ -131,6 +139,11 @@ def order(run: Run, op: Op, warp: Warp, active: int) -> int:
     if op.size == MMA:  # a warpgroup has one queue
         queue -= warp.number % WARPGROUP_WARPS
     if op.mode == COMMIT:
+        # Lanes that have parted get a chance to meet here, or their group would count twice.
+        if warp.present != warp.live and not active & warp.deferred:
+            warp.deferred |= active
+            return active
+        warp.deferred &= ~active
         state.now[queue] += op.size != MMA  # the copies of one group share a stamp
         clocks.commit_group(state, queue, holder)
     elif op.mode == WAIT:

@@ -38,15 +38,17 @@ class Box(Bundle):
     """A tensor map's copy, to or from a shared address with a given place in the swizzle."""
 
     pieces = array(np.int32)  # the shared offset of each 16 bytes
+    piece_bytes = number()  # that are data; packed elements may leave a gap
     span = number()  # from the first of them to the end of the last
     swizzle = number()
     start = number()  # the address of the tensor
     dims = array(np.int64)
-    strides = array(np.int64)  # with the element's size first
+    bits = number()  # of an element in global memory
+    strides = array(np.int64)
     steps = array(np.int64)
     shape = array(np.int64)
     filling = number()
-    kernel = number()
+    kernel = number()  # that combines what is stored, or rounds what is loaded
 
 
 _box_at = reinterpreter(Box._numba_type_)
@@ -72,7 +74,7 @@ def copy(run: Run, op: Op, warp: Warp, active: int) -> int:
             host = locate(run, warp, lane, run.addresses[0, lane], size, LINE_BYTES, True)
             _put(run, op.target, op.size, host, staging_of(run), size)
         else:
-            _deliver(run, op, warp, lane, 0, size, size, LINE_BYTES, RAW_COPY)
+            _deliver(run, op, warp, lane, 0, size, LINE_BYTES, size, LINE_BYTES, RAW_COPY)
     return 0
 
 
@@ -85,7 +87,7 @@ def store_async(run: Run, op: Op, warp: Warp, active: int) -> int:
         if active >> lane & 1:
             for index in range(op.count):
                 poke(staging_of(run) + index * op.size, op.size, source(op, warp, 1 + index)[lane])
-            _deliver(run, op, warp, lane, 0, size, size, size, RAW_COPY)
+            _deliver(run, op, warp, lane, 0, size, size, size, size, RAW_COPY)
     return 0
 
 
@@ -110,13 +112,16 @@ def copy_tensor(run: Run, op: Op, warp: Warp, active: int) -> int:
         if not found:
             return 0
         box = _box_at(found)
-        pieces, size = address_of(box.pieces), LINE_BYTES * len(box.pieces)
+        pieces, size = address_of(box.pieces), box.piece_bytes * len(box.pieces)
         if stores:
             host = locate(run, warp, lane, tile, box.span, BOX_ALIGNMENT, False)
             _stage(run, warp, host, pieces, size, _own_queue(warp), box.swizzle)
         _walk(run, op, warp, lane, box)
         if not stores:
-            _deliver(run, op, warp, lane, pieces, size, box.span, BOX_ALIGNMENT, box.swizzle)
+            _deliver(
+                run, op, warp, lane, pieces, size, box.piece_bytes, box.span, BOX_ALIGNMENT,
+                box.swizzle,
+            )  # fmt: skip
     return 0
 
 
@@ -133,12 +138,13 @@ def _coordinate(op: Op, warp: Warp, lane: int, axis: int) -> int:
 @internal
 def _walk(run: Run, op: Op, warp: Warp, lane: int, box: Box) -> None:
     """Between the tensor and run.staging, a row at a time."""
-    itemsize, stores = box.strides[0], op.mode & STORES != 0
-    width, left = box.shape[0] * itemsize, _coordinate(op, warp, lane, 0) * itemsize
-    if left % LINE_BYTES:
+    itemsize, stores = box.bits // 8, op.mode & STORES != 0
+    left, spare = divmod(_coordinate(op, warp, lane, 0) * box.bits, 8)
+    if left % LINE_BYTES or spare:
         illegal(run, warp, Illegal.CORNER.value, left)
         return
-    start, end = max(0, -left), min(width, box.dims[0] * itemsize - left)
+    width = box.shape[0] * box.bits // 8
+    start, end = max(0, -left), min(width, box.dims[0] * box.bits // 8 - left)
     if stores:  # as measured on an H100
         for axis in range(len(box.dims)):
             if _coordinate(op, warp, lane, axis) < 0:
@@ -147,7 +153,7 @@ def _walk(run: Run, op: Op, warp: Warp, lane: int, box: Box) -> None:
         if end > 0 and end % LINE_BYTES:
             complain(run, warp, Ask.RAGGED.value, -end % LINE_BYTES, 0, 0)
             end += -end % LINE_BYTES
-    for row in range(LINE_BYTES * len(box.pieces) // width):
+    for row in range(box.piece_bytes * len(box.pieces) // width):
         address, rest, inside = box.start + left + start, row, start < end
         for axis in range(1, len(box.dims)):
             index = _coordinate(op, warp, lane, axis) + rest % box.shape[axis] * box.steps[axis]
@@ -162,12 +168,14 @@ def _walk(run: Run, op: Op, warp: Warp, lane: int, box: Box) -> None:
                 _put(run, box.kernel, itemsize, host, staged + start, end - start)
             else:
                 copy_bytes(staged + start, host, end - start)
+                if box.kernel:
+                    _put(run, box.kernel, itemsize, staged + start, host, end - start)
 
 
 @inlined
-def _piece(pieces: int, offset: int) -> int:
-    """Where the bytes at that offset of run.staging lie. With no table they are in order."""
-    return peek(pieces + offset // 4, 4) if pieces else offset
+def _piece(pieces: int, index: int) -> int:
+    """Where that piece of run.staging lies. With no table they are in order."""
+    return peek(pieces + 4 * index, 4) if pieces else LINE_BYTES * index
 
 
 @internal
@@ -176,7 +184,7 @@ def _stage(
 ) -> None:
     count = 0
     for offset in range(0, size, LINE_BYTES):
-        place = host + _piece(pieces, offset)
+        place = host + _piece(pieces, offset // LINE_BYTES)
         copy_bytes(staging_of(run) + offset, place, LINE_BYTES)
         count = note(run, count, 0, place, LINE_BYTES)
     touch_noted(run, warp, 0, count, READ, agent, swizzle)
@@ -199,12 +207,12 @@ def _put(run: Run, kernel: int, itemsize: int, target: int, origin: int, size: i
 
 @internal
 def _deliver(
-    run: Run, op: Op, warp: Warp, lane: int, pieces: int, size: int, span: int, alignment: int,
-    swizzle: int,
+    run: Run, op: Op, warp: Warp, lane: int, pieces: int, size: int, step: int, span: int,
+    alignment: int, swizzle: int,
 ) -> None:  # fmt: skip
-    """From run.staging to shared memory, completing on an mbarrier."""
+    """From run.staging to shared memory in pieces of `step` bytes, completing on an mbarrier."""
     state, everyone = run.state, len(run.deliveries)
-    several, ctas, step = op.mode & (MULTICASTS | TO_ALL), 1, min(size, LINE_BYTES)
+    several, ctas = op.mode & (MULTICASTS | TO_ALL), 1
     if op.mode & MULTICASTS:
         ctas = mbarriers.cta_mask(run, warp, source(op, warp, 0)[lane])
     elif op.mode & TO_ALL:
@@ -223,8 +231,8 @@ def _deliver(
         else:
             slot = mbarriers.find(run, warp, lane, barrier)
         agent, count = mbarriers.agent_of(run, warp, slot) if slot else 0, 0
-        for offset in range(0, size, LINE_BYTES):
-            place = host + _piece(pieces, offset)
+        for index in range(size // step):
+            place, offset = host + _piece(pieces, index), index * step
             if step == LINE_BYTES and not op.target:
                 copy_bytes(place, staging_of(run) + offset, LINE_BYTES)
             else:

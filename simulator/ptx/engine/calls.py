@@ -29,6 +29,8 @@ class Ask(IntEnum):
     REWRITTEN = auto()
     UNFENCED = auto()
     RAGGED = auto()
+    UNORDERED = auto()
+    MISCOUNTED = auto()
     FULL = auto()
     TILE = auto()
     TENSOR_MAP = auto()

@@ -116,6 +116,7 @@ def count(run: Run, warp: Warp, slot: int, arrivals: int, size: int) -> None:
     if counts[PHASE] != phase:
         # On a GPU a phase lasts a while. Its waiters get a turn before the next can complete.
         warp.stalled |= warp.present
+        notes.closed = warp.pc
     run.idle = 0
 
 
@@ -138,6 +139,8 @@ def update(run: Run, op: Op, warp: Warp, active: int) -> int:
             address = in_rank(given, cta) if op.mode & MULTICASTS else given
             slot = slot if address == last else find(run, warp, lane, address)
             if slot and address != last:
+                if arrivals and not clocks.follows_completed(state, slot, warp.agent):
+                    complain(run, warp, Ask.UNORDERED.value, run.mbarriers[slot].closed, -1, 0)
                 clocks.announce(state, slot, warp.agent, op.mode & COMMITS != 0)
                 if op.mode & AFTER_COPIES:
                     clocks.vouch(state, slot, warp.agent + ASYNC * MAX_WARPS)

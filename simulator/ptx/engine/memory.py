@@ -1,12 +1,14 @@
 """Loads, stores, atomics and cp.async."""
 
+from typing import Any
+
 import numpy as np
 
 from tcsim.isa.targets import MAX_WARPS, WARP_SIZE
 from tcsim.machine import clocks
-from tcsim.machine.state import ASYNC, ATOMIC, LINE_BYTES, READ, REWRITE, SMALL_COPY, WRITE
+from tcsim.machine.state import ASYNC, ATOMIC, LINE_BYTES, POLL, READ, REWRITE, SMALL_COPY, WRITE
 from tcsim.numerics.jit import inlined, internal
-from tcsim.ptx.engine.calls import Illegal, illegal
+from tcsim.ptx.engine.calls import Illegal, illegal, mixed
 from tcsim.ptx.engine.operands import combine, find_addresses, is_shared, locate, result, source
 from tcsim.ptx.engine.raw import copy_bytes, fill, lowest_lane, peek, poke
 from tcsim.ptx.engine.records import (
@@ -24,6 +26,7 @@ from tcsim.ptx.engine.shared import count_banks, note, touch_noted
 
 # Bits of `mode`. A strong access is volatile, relaxed or more: others may make it at the same time.
 STRONG, RELEASES = 1, 2
+_FLAG_SHIFT, _SEVERAL = 4, -1  # flags are told apart by their 16 bytes
 
 
 def load(run: Run, op: Op, warp: Warp, active: int) -> int:
@@ -38,10 +41,10 @@ def load(run: Run, op: Op, warp: Warp, active: int) -> int:
                 result(op, warp, index)[lane] = peek(host + index * size, size) << spare >> spare
     if count:
         count_banks(run, warp, active, span, False)
+    touch_noted(run, warp, 0, count, POLL if op.mode & STRONG else READ, warp.agent, 0)
     if op.mode & STRONG:
+        _subscribe(run, warp, active)
         _poll(run, warp, active)
-    else:
-        touch_noted(run, warp, 0, count, READ, warp.agent, 0)
     return 0
 
 
@@ -67,7 +70,7 @@ def store(run: Run, op: Op, warp: Warp, active: int) -> int:
     touch_noted(run, warp, 0, changes, ATOMIC if op.mode & STRONG else WRITE, warp.agent, 0)
     touch_noted(run, warp, WARP_SIZE, repeats, REWRITE, warp.agent, 0)
     if op.mode & RELEASES:
-        _publish(run, warp)
+        _publish(run, warp, active)
     if run.addresses[0, lowest_lane(active)] >> SEGMENT_SHIFT != LOCAL:
         run.idle = 0
     return 0
@@ -110,27 +113,47 @@ def atomic(run: Run, op: Op, warp: Warp, active: int) -> int:
                 if op.results:
                     result(op, warp, index)[lane] = rows[3, index]
     touch_noted(run, warp, 0, count, ATOMIC, warp.agent, 0)
+    if op.results:
+        _subscribe(run, warp, active)
     if op.mode & RELEASES:
-        _publish(run, warp)
+        _publish(run, warp, active)
     if op.results and not changed:
         _poll(run, warp, active)
-    elif op.results:
-        clocks.acquire(run.state, FLAG_SLOT, warp.agent)
     run.idle = 0
     return 0
 
 
 @inlined
-def _publish(run: Run, warp: Warp) -> None:
-    """Flags are not told apart: a strong read learns from every release before it."""
+def _flag(run: Run, lane: int) -> Any:
+    return run.flags[mixed(0, run.addresses[0, lane] >> _FLAG_SHIFT) & len(run.flags) - 1]
+
+
+@internal
+def _publish(run: Run, warp: Warp, active: int) -> None:
     clocks.release(run.state, FLAG_SLOT, warp.agent)
     clocks.complete(run.state, FLAG_SLOT)
+    for lane in range(WARP_SIZE):
+        if active >> lane & 1:
+            flag, place = _flag(run, lane), run.addresses[0, lane] >> _FLAG_SHIFT
+            flag.place = place if flag.place in (0, place) else _SEVERAL
+            flag.agent = warp.agent + 1 if flag.agent in (0, warp.agent + 1) else _SEVERAL
+    run.published = 1
+
+
+@internal
+def _subscribe(run: Run, warp: Warp, active: int) -> None:
+    """All flags share one clock, so a read of any that another warp released learns from all."""
+    for lane in range(WARP_SIZE):
+        flag = _flag(run, lane)
+        released = flag.place in (_SEVERAL, run.addresses[0, lane] >> _FLAG_SHIFT)
+        if active >> lane & 1 and released and flag.agent != warp.agent + 1:
+            clocks.acquire(run.state, FLAG_SLOT, warp.agent)
+            return
 
 
 @internal
 def _poll(run: Run, warp: Warp, active: int) -> None:
     """It may be waiting for another's store, so the others get a turn."""
-    clocks.acquire(run.state, FLAG_SLOT, warp.agent)
     address = run.addresses[0, lowest_lane(active)]
     run.polls += address == warp.polled and not is_shared(address)
     warp.polled, run.idle = address, 0

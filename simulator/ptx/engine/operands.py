@@ -111,7 +111,7 @@ def locate(
         return _stray(run, warp, Ask.MISALIGNED.value, lane, address, size, alignment)
     if number == SHARED:
         rank, offset, state = offset >> RANK_SHIFT, offset & SHARED_OFFSET, run.state
-        if rank < len(state.allocated) and offset + size <= run.shared_bytes:
+        if rank < len(state.allocated) and run.shared_start <= offset <= run.shared_bytes - size:
             start = address_of(state.memory) + rank * 16 * state.marks.shape[1]
             return int(start + offset)
     elif number == LOCAL:

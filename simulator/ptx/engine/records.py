@@ -36,12 +36,12 @@ Op = Any
 
 # A generic address is a segment's number and an offset in it. Each array has its own segment.
 SEGMENT_SHIFT = 40
-GENERIC, SHARED, LOCAL, PARAM, CONST, NOT_OWN, NOT_GLOBAL, FIRST_BUFFER = range(8)
+GENERIC, SHARED, LOCAL, PARAM, CONST, NOT_OWN, NOT_GLOBAL, DRIVER, FIRST_BUFFER = range(9)
 GLOBAL, OWN_SHARED = (
     NOT_GLOBAL,
     NOT_OWN,
 )  # as an operand's space: checked, then as GENERIC or SHARED
-NARROW = 8  # added to a space: the base has 32 bits
+NARROW = 16  # added to a space: the base has 32 bits
 RANK_SHIFT = 24  # a shared address has its CTA's rank in the cluster above its offset
 SEGMENT = _numbers("host start end writable")  # offset `start` lies at `host + start`
 
@@ -51,14 +51,18 @@ SEGMENT = _numbers("host start end writable")  # offset `start` lies at `host + 
 #   registers, local  host addresses;  meeting, barrier  one more than a pc or a barrier's number
 WARP = _numbers(
     "index cta number agent registers local pc split executed live present stalled "
-    "gathered released barrier votes verdict exchanging cluster_arrived cluster_passed "
+    "gathered released barrier votes verdict exchanging deferred cluster_arrived cluster_passed "
     "meeting served fences last_wait polled awaited awaited_at",
     ("pcs", np.int64, (WARP_SIZE,)),
 )
 Warp = Any
 
 NAMED_BARRIERS = 16
-BARRIER = _numbers("arrived ones voters")
+# `warps` is a mask of those that have arrived. `last` is the pc of the latest arrival, and `closed`
+# that of the arrival that completed it last.
+BARRIER = _numbers("warps threads ones voters last closed")
+# Where a release has stored, and one more than the warp that did; either is -1 for several.
+FLAG = _numbers("place agent")
 # Slots of barrier clocks: flags in memory, the cluster's barrier, and for each CTA its named
 # barriers and its warps' exits. The mbarriers' follow.
 FLAG_SLOT, CLUSTER_SLOT, CTA_SLOTS = range(3)
@@ -67,10 +71,10 @@ SLOTS_PER_CTA = NAMED_BARRIERS + 1
 # An mbarrier, and for a deadlock's report the bytes of its current phase: who announced them
 # (positive) or delivered them (negative), as rows of pc, CTA and bytes.
 LEDGER_ENTRIES = 32
-MBARRIER = _numbers("address agent phase entries", ("ledger", np.int64, (LEDGER_ENTRIES, 3)))
+MBARRIER = _numbers("address agent phase entries closed", ("ledger", np.int64, (LEDGER_ENTRIES, 3)))
 
 # The latest asynchronous use of a register. If TOUCHED, `stamp` counts the warp's wgmma.fences.
-USE = np.dtype([(name, np.int32) for name in ("kind", "queue", "stamp", "pc")])
+USE = np.dtype([(name, np.int32) for name in ("kind", "queue", "stamp", "pc", "copied")])
 IDLE, TOUCHED, INPUT, OUTPUT = range(4)
 
 PREPARED = _numbers("kind key address")
@@ -84,13 +88,16 @@ class Run(Bundle):
     warps_per_cta = number()
     uses = array(USE, 2)  # [warp, row]
     segments = array(SEGMENT)
-    shared_bytes = number()  # of each CTA
+    shared_start = number()  # of each CTA's own shared memory
+    shared_bytes = number()  # where it ends
     local_bytes = number()  # of each thread
 
     barriers = array(BARRIER, 2)  # [cta, number]
     mbarriers = array(MBARRIER)  # [slot]
     slot_of = array(np.int16, 2)  # [cta, shared offset / 8]; zero if there is none
     slots = number()  # in use
+    flags = array(FLAG)  # by a hash of the place
+    published = number()  # whether any is in use
     deliveries = array(np.int64)  # [cta]: how many of its mbarriers have an agent
 
     idle = number()  # rounds in which nothing happened that a waiting warp could see

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tcsim.machine import hazards
-from tcsim.machine.state import LINE_BYTES, RAW_COPY, READ
+from tcsim.machine.state import LINE_BYTES, POLL, RAW_COPY, READ
 from tcsim.numerics.jit import inlined
 from tcsim.ptx.engine.calls import Ask, Full, ask
 from tcsim.ptx.engine.raw import address_of, call, view
@@ -24,7 +24,7 @@ def touch(
     lines = view(footprint, (count, 2), np.int32)
     missing = hazards.find_conflict(state, lines, origin, False, kind, agent, 0, first, warps)[0]
     faults = 1 << missing if missing else 0
-    if kind == READ and hazards.first_unwritten(state, lines, origin) >= 0:
+    if kind in (READ, POLL) and hazards.first_unwritten(state, lines, origin) >= 0:
         faults |= _UNWRITTEN
     if kind == READ and swizzle > RAW_COPY:
         faults |= _SWIZZLED * (hazards.other_swizzle(state, lines, origin, swizzle) >= 0)

@@ -20,7 +20,7 @@ from tcsim.machine.wgmma import UNFENCED
 from tcsim.numerics.bundles import Bundle
 from tcsim.numerics.kernels.driver import flushing_error
 from tcsim.ptx.engine import matrix, records
-from tcsim.ptx.engine.bulk import MAP_BYTES, SWIZZLE_PERIOD
+from tcsim.ptx.engine.bulk import MAP_BYTES, STORES, SWIZZLE_PERIOD
 from tcsim.ptx.engine.calls import Full, Illegal
 from tcsim.ptx.engine.operands import SHARED_OFFSET
 from tcsim.ptx.engine.records import RANK_SHIFT, SEGMENT_SHIFT
@@ -74,7 +74,10 @@ class Answers(Step):
         number, offset = divmod(address + (1 << SEGMENT_SHIFT - 1), 1 << SEGMENT_SHIFT)
         offset -= 1 << SEGMENT_SHIFT - 1
         if number in (records.SHARED, records.NOT_OWN):
-            rank, limit = offset >> RANK_SHIFT, f"which has {run.shared_bytes:#x} bytes"
+            rank, limit = (
+                offset >> RANK_SHIFT,
+                f"whose own are {run.shared_start:#x} to {run.shared_bytes - 1:#x}",
+            )
             if not 0 <= rank < self.call.core.ctas:
                 limit = "which the cluster lacks"
             elif number == records.NOT_OWN:
@@ -119,15 +122,19 @@ class Answers(Step):
             raise flushing_error()
         raise conflicts.too_many_agents() if what == Full.AGENTS else NotModelled(_FULL[Full(what)])
 
-    def early_read(self, row: int, pc: int, _: int) -> None:
+    def early_read(self, row: int, pc: int, writes: int) -> None:
+        verb, name = "writes" if writes else "reads", self.cluster.program.names[row]
         self.call.report(
             "early-accumulator-read",
-            f"reads {self.cluster.program.names[row]}, a result of the pending {self._site(pc)}. "
+            f"{verb} {name}, a result of the pending {self._site(pc)}. "
             "Wait for it first. ptxas puts a wait here itself, and so does tcsim.",
             self._site(pc),
         )
 
     def rewritten(self, row: int, pc: int, _: int) -> None:
+        if pc in self.cluster.launch.overwritten:  # its other registers would say nothing new
+            return
+        self.cluster.launch.overwritten.add(pc)
         related = [self._site(pc)]
         mend = "Wait for it first."
         if last_wait := int(self.warp["last_wait"]):
@@ -136,6 +143,22 @@ class Answers(Step):
         name = self.cluster.program.names[row]
         what = f"writes {name}, which the pending {related[0]} still reads. {mend}"
         self.call.report("pending-operand-rewritten", what, *related)
+
+    def unordered(self, pc: int, number: int, _: int) -> None:
+        other = self._site(pc)
+        what = (
+            "arrives at {}, and nothing orders it after the arrivals that completed it before, "
+            f"such as {other}. Which warps meet there depends on timing: check its count."
+        )
+        if number < 0:
+            self.call.report("unordered-arrival", what.replace("{}", "an mbarrier", 1), other)
+        else:
+            self.call.report("race", what.replace("{}", f"barrier {number}", 1), other)
+
+    def miscounted(self, pc: int, number: int, twice: int) -> None:
+        fault = "a second time" if twice else "with another count of threads"
+        what = f"arrives at barrier {number} {fault}, while {self._site(pc)} is still open there."
+        self.call.report("race", what, self._site(pc))
 
     def unfenced(self, *_: int) -> None:
         self.call.report("missing-wgmma-fence", UNFENCED)
@@ -167,15 +190,14 @@ class Answers(Step):
 
     def tensor_map(self, kind: int, _: int, host: int) -> int:
         tensor_map, type = tensor_maps.decode(ctypes.string_at(host, MAP_BYTES))
-        rank, kernel = len(self.draft.sources) - 1, 0
+        rank, operation = len(self.draft.sources) - 1, self.draft.form
         if rank != len(tensor_map.dims):
             raise InvalidDescriptor(
                 f"It has {rank} coordinates, and the tensor map has rank {len(tensor_map.dims)}."
             )
-        if operation := self.draft.form:
-            kernel = tensor_maps.reduction(operation, type, True).kernel()
-            label_sum(self.draft, operation, type)
-        return self._keep(tensor_maps.box_of(tensor_map, kind % SWIZZLE_PERIOD, kernel))
+        label_sum(self.draft, operation, type)
+        place, stores = kind % SWIZZLE_PERIOD, bool(self.draft.fields["mode"] & STORES)
+        return self._keep(tensor_maps.box_of(tensor_map, type, place, stores, operation))
 
     def positions(self, *_: int) -> int:
         issue, matrices = self.draft.form, self.cluster.run.matrices

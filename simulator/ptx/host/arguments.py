@@ -1,6 +1,6 @@
 """A launch's arguments as parameter bytes, and its arrays as segments of the address space."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from numbers import Real
@@ -10,11 +10,13 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from tcsim.isa.errors import InvalidOperand
+from tcsim.isa.pasted import integer
 from tcsim.isa.tensor_map import TensorMap
 from tcsim.numerics.arrays import Array, as_array
-from tcsim.ptx.engine.records import CONST, FIRST_BUFFER, PARAM, SEGMENT, SEGMENT_SHIFT
+from tcsim.ptx.engine.records import CONST, DRIVER, FIRST_BUFFER, PARAM, SEGMENT, SEGMENT_SHIFT
 from tcsim.ptx.host import tensor_maps
 from tcsim.ptx.host.variables import Variables, laid_out
+from tcsim.ptx.structs import Struct
 from tcsim.ptx.text.tree import Function, Variable
 
 MAX_PARAMETER_BYTES = 32764  # PTX ISA, ".entry"
@@ -55,10 +57,11 @@ class Memory:
         for number, name, array in (
             (PARAM, "the parameters", parameters),
             (CONST, "constant memory", variables.constants),
+            (DRIVER, "the driver's workspace", np.zeros(8, np.uint8)),
         ):
             self._alive.append(array)
             self.names[number] = name
-            self._segments[number] = array.ctypes.data, 0, array.size, False
+            self._segments[number] = array.ctypes.data, 0, array.size, number == DRIVER
         self.segments = np.array(self._segments, SEGMENT)
 
     def _bytes(self, value: Any, parameter: Variable, name: str) -> bytes:
@@ -81,6 +84,8 @@ class Memory:
                 return bytes(value)
             case (TensorMap() as tensor_map, array):
                 return tensor_maps.encode(tensor_map, self._address(array, name))
+            case Struct():
+                return self._filled(value, name)
             case TensorMap():
                 raise InvalidOperand(f"{name} needs its tensor: give (TensorMap, array).")
             case list():
@@ -92,9 +97,29 @@ class Memory:
                 return None
         return self._address(value, name).to_bytes(8, "little")
 
+    def _filled(self, struct: Struct, name: str) -> bytes:
+        if not isinstance(struct.content, bytes | bytearray) or not isinstance(
+            struct.fields, Mapping
+        ):
+            raise InvalidOperand(f"{name}: a Struct is bytes, and a dict from offsets to fields.")
+        content = bytearray(struct.content)
+        for key, value in struct.fields.items():
+            offset, field = integer(key, f"An offset in {name}"), f"{name}.fields[{key}]"
+            part = value.tobytes() if isinstance(value, np.generic) else self._content(value, field)
+            if part is None:
+                raise InvalidOperand(f"{field} = {value} has no width: give a NumPy scalar.")
+            if not 0 <= offset <= len(content) - len(part):
+                raise InvalidOperand(
+                    f"{field} has {len(part)} bytes, and does not lie in the {len(content)}."
+                )
+            content[offset : offset + len(part)] = part
+        return bytes(content)
+
     def _entry(self, value: Any, name: str) -> bytes:
         if isinstance(value, list) or (content := self._content(value, name)) is None:
-            raise InvalidOperand(f"{name}: a list holds arrays, None, bytes or tensor maps.")
+            raise InvalidOperand(
+                f"{name}: a list holds arrays, None, bytes, structs or tensor maps."
+            )
         return content
 
     def _address(self, value: Any, name: str) -> int:
@@ -102,7 +127,7 @@ class Memory:
         if not on_host:
             raise InvalidOperand(
                 f"{name} is a {type(value).__name__}. It must be an array in this computer's "
-                "memory, a number, bytes, a list of arrays, or (TensorMap, array)."
+                "memory, a number, bytes, a Struct, a list of arrays, or (TensorMap, array)."
             )
         array = np.asarray(value) if isinstance(value, np.ndarray) else as_array(value, name)
         if array.dtype.hasobject or not array.dtype.isnative:

@@ -17,13 +17,13 @@ from tcsim.ptx.engine import interpreter, matrix, records, registers, shared
 from tcsim.ptx.engine.calls import REQUEST_WORDS, Ask, code_of
 from tcsim.ptx.host import exits
 from tcsim.ptx.host.answers import Answers
-from tcsim.ptx.host.geometry import PER_CLUSTER
+from tcsim.ptx.host.geometry import PER_CLUSTER, reserved_bytes
 from tcsim.ptx.text.tokens import as_signed
 
 if TYPE_CHECKING:
     from tcsim.ptx.host.launch import Launch
 
-_PREPARED = 4096
+_PREPARED, _FLAGS = 4096, 1 << 14  # powers of two
 _CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)
 
 
@@ -50,6 +50,7 @@ class Cluster:
             barriers=np.zeros((ctas, records.NAMED_BARRIERS), records.BARRIER),
             mbarriers=state.untouched((len(self.core.state.mbarriers),), records.MBARRIER),
             slot_of=np.zeros((ctas, shape.shared_bytes // 8 + 1), np.int16),
+            flags=np.zeros(_FLAGS, records.FLAG), shared_start=reserved_bytes(program.target),
             deliveries=np.zeros(ctas, np.int64), limit=launch.limit,
             counts_banks=launch.counts_banks, touch=code_of(shared.touch),
             watch=code_of(registers.watch) if program.watched else 0,
@@ -96,6 +97,9 @@ class Cluster:
             self.core.forget()
             for array in (run.uses, run.barriers, run.slot_of, run.deliveries):
                 array.view(np.uint8).fill(0)
+        if run.published:
+            run.flags.view(np.uint8).fill(0)
+            run.published = 0
         self.index, run.slots, run.idle = index, self._first_slot, 0
         run.warps[:] = self._fresh_warps
         for name, row in self.program.specials.items():

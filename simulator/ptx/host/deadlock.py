@@ -55,7 +55,9 @@ def _waits(cluster: Cluster, warp: Any) -> Iterator[tuple[int, str]]:
             yield pc, f"lanes {mask:#010x} are waiting for other lanes of their warp."
         elif draft.code is barriers.named:
             number = int(warp["barrier"]) - 1
-            arrived = cluster.run.barriers[warp["cta"], number]["arrived"]
+            arrived = (
+                WARP_SIZE * int(cluster.run.barriers[warp["cta"], number]["warps"]).bit_count()
+            )
             row = cluster.registers[warp["index"], draft.sources[1]]
             threads = int(row[(live & -live).bit_length() - 1]) & LOW_WORD
             if threads == barriers.EVERY_THREAD:

@@ -11,7 +11,7 @@ import numpy as np
 from tcsim.isa.errors import InvalidOperand
 from tcsim.isa.pasted import integer
 from tcsim.isa.targets import MAX_WARPS, WARP_SIZE, Target
-from tcsim.ptx.engine.records import RANK_SHIFT, SEGMENT_SHIFT, SHARED
+from tcsim.ptx.engine.records import DRIVER, RANK_SHIFT, SEGMENT_SHIFT, SHARED
 from tcsim.ptx.text.tree import Function
 
 Extent = tuple[int, ...]
@@ -127,6 +127,9 @@ SPECIAL_REGISTERS: dict[str, _Rule] = {
     "%smid": lambda shape, at: (at.cluster * shape.ctas + at.rank) % _SMS,
     "%nsmid": lambda shape, at: _SMS,
     "%gridid": lambda shape, at: 1,
+    # The address of the words in which cooperative groups count a grid's arrivals.
+    "%envreg1": lambda shape, at: DRIVER << SEGMENT_SHIFT >> 32,
+    "%envreg2": lambda shape, at: 0,
     OWN_WINDOW: lambda shape, at: SHARED << SEGMENT_SHIFT | at.rank << RANK_SHIFT,
 }
 UNSETTLED = "%warpid", "%nwarpid", "%smid", "%nsmid", "%gridid"

@@ -28,6 +28,7 @@ class Launch:
     limit: int
     counts_banks: bool
     banks: dict[int, BankCount] = field(default_factory=dict)
+    overwritten: set[int] = field(default_factory=set)  # wgmmas whose registers have been reported
 
     def __post_init__(self) -> None:
         self.ops, self._instructions = self.program.ops(), 0

@@ -62,7 +62,7 @@ class Step:
         """They are the results of the warp's latest work of that kind."""
         queue = self.call.agent(role)
         stamp = self.cluster.core.state.now[queue] - 1
-        self.cluster.run.uses[self.index, list(rows)] = OUTPUT, queue, stamp, self.pc
+        self.cluster.run.uses[self.index, list(rows)] = OUTPUT, queue, stamp, self.pc, False
 
     def issue(self, form: Instruction, **operands: Any) -> Any:
         handler = handler_for(form)

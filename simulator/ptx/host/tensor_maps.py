@@ -1,6 +1,8 @@
 """A tensor map's 128 bytes. The hardware's are opaque, so tcsim has a layout of its own, in which
 each field of tensormap.replace has a place and keeps its value (PTX ISA, "tensormap.replace")."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from tcsim.fragments import tma
@@ -29,10 +31,15 @@ _TYPES = {
     5: ("int64", "s64"),
     6: ("float16", "f16"),
     7: ("float32", "f32"),
+    8: ("float32_ftz", "f32"),
     9: ("float64", "f64"),
     10: ("bfloat16", "bf16"),
+    11: ("tfloat32", "f32"),
+    12: ("tfloat32_ftz", "f32"),
+    13: ("16u4_align8b", "b4"),
+    14: ("16u4_align16b", "b4"),
+    15: ("16u6_align16b", "b6"),
 }
-_LAST_TYPE = 15
 _SWIZZLES = {(0, 0): "none", (1, 0): "32B", (2, 0): "64B", (3, 0): "128B", (3, 1): "128B_32B"}
 _FILLS = "zero", "nan"
 
@@ -56,14 +63,14 @@ def decode(content: bytes) -> tuple[TensorMap, str]:
     address, strides, dims, box, steps, rank, type, interleave, mode, atoms, fill = np.frombuffer(
         content, ENCODING, 1
     )[0].item()
-    if rank > 4 or type > _LAST_TYPE or fill >= len(_FILLS) or not box[0]:
+    if rank > 4 or type not in _TYPES or fill >= len(_FILLS) or not box[0]:
         raise InvalidDescriptor(
             "The 128 bytes are no tensor map. Pass one as (TensorMap, array), or build it with "
             "tensormap.replace; the bytes of a driver's CUtensorMap are opaque."
         )
-    if type not in _TYPES or interleave or (mode, atoms) not in _SWIZZLES:
+    if interleave or (mode, atoms) not in _SWIZZLES:
         raise NotModelled(
-            f"The tensor map has elemtype {type}, interleave_layout {interleave}, swizzle_mode "
+            f"The tensor map has interleave_layout {interleave}, swizzle_mode "
             f"{mode} and swizzle_atomicity {atoms}, of which tcsim has no model."
         )
     return TensorMap(
@@ -73,22 +80,32 @@ def decode(content: bytes) -> tuple[TensorMap, str]:
     ), _TYPES[type][1]  # fmt: skip
 
 
-def reduction(operation: str, type: str, in_global: bool) -> scalar.Scalar:
-    return scalar.combining(operation, type, in_global=in_global, bulk=True)
-
-
-def box_of(tensor_map: TensorMap, place: int, kernel: int) -> Box:
+def box_of(tensor_map: TensorMap, type: str, place: int, stores: bool, operation: str) -> Box:
     """For a shared address that lies `place` bytes into the swizzle's period."""
-    addresses = tma.addresses(tensor_map, place)[..., :: LINE_BYTES // tensor_map.itemsize]
+    (bits, room), kernel = tensor_map.bits, None
+    if stores and bits != room:
+        raise NotModelled(f"tcsim has no model of a store through a map of {tensor_map.dtype}.")
+    if operation:
+        flushes = tensor_map.dtype.endswith("ftz")
+        kernel = scalar.combining(operation, type, in_global=True, bulk=not flushes)
+    elif not stores and tensor_map.dtype.startswith("tfloat32"):
+        kernel = scalar.decode("cvt.rn.tf32.f32", 1, 1)
+    in_bytes = tensor_map
+    if bits < 8:
+        in_bytes = replace(
+            tensor_map, dtype="uint8", box=(tensor_map.row_bytes, *tensor_map.box[1:])
+        )
+    addresses = tma.addresses(in_bytes, place)[..., :: LINE_BYTES // in_bytes.itemsize]
     pieces = np.ascontiguousarray(addresses - place, np.int32).ravel()
     lists = {
         "dims": tensor_map.dims,
-        "strides": (tensor_map.itemsize, *tensor_map.strides),
+        "strides": (0, *tensor_map.strides),
         "steps": tensor_map.steps,
         "shape": tensor_map.shape[::-1],
     }
     return Box(
-        pieces=pieces, span=int(pieces.max()) + LINE_BYTES, kernel=kernel,
+        pieces=pieces, piece_bytes=LINE_BYTES * bits // room, span=int(pieces.max()) + LINE_BYTES,
+        bits=bits, kernel=kernel.kernel() if kernel else 0,
         swizzle=SWIZZLES.index(tensor_map.swizzle), start=as_signed(tensor_map.global_address),
         filling=int.from_bytes(bytes(tma.NAN_FILL), "little") * (tensor_map.oob_fill == "nan"),
         **{name: np.array(values, np.int64) for name, values in lists.items()},

@@ -111,7 +111,7 @@ def _bulk(build: Builder, words: Words, operands: Operands) -> None:
     draft = build.emit(code, (), sources, addresses, mode=mode, size=TYPE_BYTES[type])
     draft.form = operation
     if operation and not tensor:
-        draft.fields["target"] = tensor_maps.reduction(operation, type, stores)
+        draft.fields["target"] = scalar.combining(operation, type, in_global=stores, bulk=True)
         label_sum(draft, operation, type)
 
 

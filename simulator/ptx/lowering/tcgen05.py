@@ -86,7 +86,7 @@ def _product(build: Builder, form: Tcgen05Mma, operands: Operands) -> None:
 
 def _move(build: Builder, form: TmemMove, operands: Operands) -> None:
     if form.reduces:
-        raise NotModelled("Load, and then reduce.")
+        raise NotModelled("tcsim has no model of .red. Load, and then reduce.")
     given = list(exactly(2 + (form.shape == "16x32bx2"), operands))
     registers = given.pop(-1 if form.stores else 0)
     rows = build.sources(registers, "b32") if form.stores else build.results(registers)

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from tcsim.isa.errors import IllegalInstruction
+from tcsim.isa.errors import IllegalInstruction, NotModelled
 from tcsim.ptx.engine.records import (
-    FIRST_BUFFER,
+    DRIVER,
     GLOBAL,
     OWN_SHARED,
     RANK_SHIFT,
@@ -79,6 +79,8 @@ def _repack(build: Builder, bits: int, results: Sequence[int], sources: Sequence
 
 
 def convert_address(build: Builder, words: Words, operands: Operands) -> None:
+    if words.take("u32"):
+        raise NotModelled("A generic address has 64 bits here.")
     outward, space, _ = not words.take("to"), SPACES[words.need(*SPACES)], words.need("u64")
     target, origin = exactly(2, operands)
     result, source = build.result(target), build.source(origin)
@@ -97,7 +99,7 @@ def is_in_space(build: Builder, words: Words, operands: Operands) -> None:
     space, (target, origin) = SPACES[words.need(*SPACES)], exactly(2, operands)
     window, shift = build.constant(space << SEGMENT_SHIFT), SEGMENT_SHIFT
     if space == GLOBAL:
-        least = build.constant(FIRST_BUFFER << SEGMENT_SHIFT)
+        least = build.constant(DRIVER << SEGMENT_SHIFT)
         build.compute("setp.ge.u64", build.result(target), build.source(origin), least)
         return
     if space == OWN_SHARED:

@@ -2,6 +2,7 @@
 
 import struct
 import sys
+from functools import partial
 from pathlib import Path
 
 import triton_kernels as kernels
@@ -13,6 +14,8 @@ from tcsim.isa.tensor_map import TensorMap
 from tcsim.ptx.triton import Descriptor
 
 CASES = {}
+# The high 18 bits: subnormals, the least normal, one, the largest, Inf and NaNs.
+F32_TOPS = 0, 1, 0x1FF, 0x200, 0xFE00, 0x1FDFF, 0x1FE00, 0x1FF00, 0x1FFFF
 
 
 def case(function):
@@ -176,6 +179,23 @@ def cuda_tma_edges(w):
     floats = TensorMap(dtype="float32", dims=(6, 4), strides=(32,), box=(8, 4))
     x = w.integers("X", (64,), uint32, 0, 2**24)  # as f32, half of these are subnormal
     w.cuda("edges.cu", "tma_edges", 1, 64, (ragged, rows), (floats, sums), x)
+
+
+def tma_types(w, dtype):
+    tops = [sign << 31 | top << 14 for sign in (0, 1) for top in F32_TOPS]
+    lows = [odd << 13 | low for odd in (0, 1) for low in (0, 1, 0xFFF, 0x1000, 0x1001, 0x1FFF)]
+    edges = [top | low for top in tops for low in lows]
+    x = w.add("X", uint32([*edges, *w.rng.integers(2**32, size=256 - len(edges))]))
+    sums = w.add("Sums", w.rng.permuted(x) * (w.rng.random(256) < 0.5), output=True)
+    maps = [
+        (TensorMap(dtype=dtype, dims=(length,), box=(256,), oob_fill="nan"), array)
+        for length, array in ((252, x), (256, w.out("Y", (256,), uint32)), (256, sums))
+    ]
+    w.cuda("edges.cu", "tma_types", 1, 256, *maps, x, w.out("Image", (256,), uint32))
+
+
+for dtype in ("tfloat32", "tfloat32_ftz", "float32_ftz"):
+    CASES[f"cuda_tma_{dtype}"] = partial(tma_types, dtype=dtype)
 
 
 @case

@@ -66,3 +66,25 @@ KERNEL reserved_bits(const uint4* x, float* y, uint64_t bits) {
                : "l"(descriptor(tile) | bits), "l"(descriptor(tile + 64) | bits) : "memory");
   for (int i = 0; i < 4; ++i) y[4 * threadIdx.x + i] = d[i];
 }
+
+// Loads, stores and adds through maps of the types that round or flush.
+KERNEL tma_types(TENSOR_MAP in, TENSOR_MAP out, TENSOR_MAP sums, const uint32_t* x, uint32_t* image) {
+  __shared__ alignas(128) uint32_t loaded[256], plain[256];
+  __shared__ uint64_t barrier;
+  plain[threadIdx.x] = x[threadIdx.x];
+  if (threadIdx.x == 0) init(&barrier, 1);
+  proxy_fence();
+  __syncthreads();
+  if (threadIdx.x == 0) {
+    expect(&barrier, sizeof loaded);
+    asm volatile("cp.async.bulk.tensor.1d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {0}], [%2];"
+                 ::"r"(address(loaded)), "l"(&in), "r"(address(&barrier)) : "memory");
+    asm volatile("cp.async.bulk.tensor.1d.global.shared::cta.bulk_group [%0, {0}], [%1];"
+                 ::"l"(&out), "r"(address(plain)) : "memory");
+    asm volatile("cp.reduce.async.bulk.tensor.1d.global.shared::cta.add.bulk_group [%0, {0}], [%1];"
+                 ::"l"(&sums), "r"(address(plain)) : "memory");
+    finish_bulk_stores();
+  }
+  wait(&barrier, 0);
+  image[threadIdx.x] = loaded[threadIdx.x];
+}

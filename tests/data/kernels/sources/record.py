@@ -46,7 +46,7 @@ def record(folder, out):
             rank,
             addresses[fields["buffer"]],
             [cu.cuuint64_t(x) for x in fields["dims"]],
-            [cu.cuuint64_t(x) for x in fields["strides"]],
+            [cu.cuuint64_t(x) for x in fields["strides"] or [16]],  # the driver refuses NULL
             [cu.cuuint32_t(x) for x in fields["box"]],
             [cu.cuuint32_t(x) for x in fields.get("element_strides", [1] * rank)],
             cu.CUtensorMapInterleave(0),
