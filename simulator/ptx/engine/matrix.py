@@ -113,7 +113,7 @@ def multiply(run: Run, op: Op, warp: Warp, active: int) -> int:
             return 0
     if adds:
         _gather(registers, product.c, 0, _matrix(run, D))
-    # The kernels have read all of C before they write D.
+    # The kernels read each element of C before they write it as D.
     if not multiply_tile(
         product.plan[0], run.workspace, _matrix(run, A), _matrix(run, B), _matrix(run, D) * adds,
         _matrix(run, D), run.matrices[POSITIONS].view(np.int32), 0, 0, product.m, product.n,
