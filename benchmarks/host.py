@@ -34,7 +34,8 @@ def fastest_blas() -> dict[str, str]:
         return {}
     features = json.loads(python(_FEATURES))
     choices = [{}, *({_SETTING: name} for name, needs in _NEEDS.items() if features.get(needs))]
-    return min(choices, key=lambda x: float(python(_SGEMM, OPENBLAS_NUM_THREADS="1", **x)))
+    # Several rounds, so that one busy moment cannot hand NumPy a slower kernel.
+    return min(3 * choices, key=lambda x: float(python(_SGEMM, OPENBLAS_NUM_THREADS="1", **x)))
 
 
 def description() -> str:

@@ -28,6 +28,11 @@ def pytest_addoption(parser):
     )
 
 
+@pytest.fixture(scope="session", autouse=True)
+def keep_options_from_nested_runs():
+    os.environ.pop("PYTEST_ADDOPTS", None)  # users' folders, where some tests run, have no --data
+
+
 @pytest.fixture(scope="session")
 def data(request):
     folder = request.config.getoption("--data")

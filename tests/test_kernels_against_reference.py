@@ -135,6 +135,8 @@ def test_across_tiles_and_slabs(text):
     mix = ["near"] * (600 // form.k) + ["wide", "cancel"]
     raw = draw_operands(np.random.default_rng(1), form, 131, 259, mix, 5)
     assert_agreement(form, chip, raw, [(0, 0), (127, 255), (128, 256), (130, 258), (129, 31)])
+    few_rows = draw_operands(np.random.default_rng(2), form, 3, 259, mix, 5)  # in thinner slabs
+    assert_agreement(form, chip, few_rows, [(0, 0), (1, 255), (2, 258)])
 
 
 OTHER_WIDTH = """

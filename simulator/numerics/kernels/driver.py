@@ -16,6 +16,8 @@ from tcsim.numerics.kernels.vectors import FLOAT, I32, I64, LANES, Value, call
 from tcsim.numerics.kernels.workspace import SLAB, TILE_COLUMNS, TILE_ROWS
 
 Bytes = NDArray[np.uint8]
+# With few rows, reading B is the work. A thin slab's pages stay in the TLB from panel to panel.
+_FEW_ROWS, _THIN_SLAB = 4, 32
 
 
 @emitted
@@ -70,12 +72,13 @@ def multiply_tile(
     result = chain + (ws.TOTAL - ws.CHAIN) * (chunk > 0)
     scale_count = (k * plan.scales + plan.k - 1) // plan.k
 
+    slab = SLAB if rows > _FEW_ROWS or n <= TILE_COLUMNS else _THIN_SLAB + -_THIN_SLAB % plan.k
     start = chain_end = 0
     while start < k and not plan.abandoned:
         opens = start == chain_end
         if opens:
             chain_end = _min((k, start + (chunk or k)))
-        depth = _min((SLAB, chain_end - start))
+        depth = _min((slab, chain_end - start))
         padded = depth + -depth % plan.k
         first = top * k + start
         tame_a = _run((
