@@ -2,13 +2,9 @@
 
 import os
 import resource
-import statistics
-import subprocess
 import sys
-import tempfile
-import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
@@ -17,15 +13,17 @@ from pathlib import Path
 import numpy as np
 import triton
 import triton.language as tl
+from host import python
+from inputs import SIZE
 from ml_dtypes import bfloat16
+from startup import cold_command
+from timing import Row, medians, print_table
 
 import tcsim
 from tcsim.ptx import compile_triton, read_case
 
 OWN_CASES = Path(__file__).parents[1] / "tests/data/kernels"
-SIZE, REPEATS = 1024, 7
 TILE = {"BM": 128, "BN": 128, "BK": 64, "num_warps": 4, "num_stages": 3}
-Row = tuple[str, float, float]  # what, measured, limit
 
 
 @triton.jit
@@ -40,12 +38,6 @@ def matmul(a, b, c, N, K, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr):
     tl.store(c + rows * N + columns, total)
 
 
-def seconds(call: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    call()
-    return time.perf_counter() - start
-
-
 def against_matmul(tile: dict[str, int]) -> float:
     a, b = np.random.default_rng(0).standard_normal((2, SIZE, SIZE)).astype(bfloat16)
     c, grid = np.zeros((SIZE, SIZE), np.float32), (SIZE // tile["BM"], SIZE // tile["BN"])
@@ -56,8 +48,7 @@ def against_matmul(tile: dict[str, int]) -> float:
     )
     if not run().ok or c.tobytes() != product().tobytes():
         raise SystemExit("The kernel's result differs from matmul's.")
-    pairs = [(seconds(run), seconds(product)) for _ in range(REPEATS)]
-    ours, theirs = map(statistics.median, zip(*pairs, strict=True))
+    ours, theirs = medians(run, product)
     return ours / theirs
 
 
@@ -81,44 +72,33 @@ def slowest_case(folders: Sequence[Path]) -> tuple[str, float]:
 
     times = {}
     for launch in (path for folder in folders for path in folder.glob("*/launch.json")):
-        run(launch.parent)
-        times[launch.parent.name] = seconds(partial(run, launch.parent))
+        [times[launch.parent.name]] = medians(partial(run, launch.parent), repeats=1)
     return max(times.items(), key=lambda item: item[1])
 
 
 def cold_start() -> float:
-    def python(*arguments: object, **environment: str) -> float:
-        command = [sys.executable, *map(str, arguments)]
-        options = {"env": os.environ | environment, "check": True, "capture_output": True}
-        return seconds(partial(subprocess.run, command, **options))
-
-    def median(code: str) -> float:
-        return statistics.median(python("-c", code) for _ in range(REPEATS))
-
-    with tempfile.TemporaryDirectory() as empty:
-        cold = python("-m", "tcsim", "run", OWN_CASES / "cuda_ping_pong", TCSIM_CACHE_DIR=empty)
-    return cold / median("import numpy")
+    first_run = partial(cold_command, "run", str(OWN_CASES / "cuda_ping_pong"))
+    [cold] = medians(first_run, repeats=1, wall=True)
+    [numpy] = medians(partial(python, "import numpy"), wall=True)
+    return cold / numpy
 
 
 def rows(folders: Sequence[Path] = ()) -> Iterator[Row]:
     os.environ.setdefault("TRITON_DEFAULT_FP_FUSION", "1")  # Triton warns unless it is chosen
     tcsim.set_threads(1)
-    yield f"Triton bf16 {SIZE} cubed through the PTX runner, over `matmul`", against_matmul(TILE), 6
+    yield Row(
+        f"Triton bf16 {SIZE} cubed through the PTX runner, over `matmul`", against_matmul(TILE), 6
+    )
     name, slowest = slowest_case([OWN_CASES, *folders])
-    yield f"The slowest kernel case, {name}, in seconds", slowest, 3
+    yield Row(f"The slowest kernel case, {name}, in seconds", slowest, 3)
     with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
-        yield (
+        yield Row(
             "Peak memory after 4,096 CTAs, over that after 16",
             fresh.submit(peak_growth).result(),
             1.05,
         )
-    yield "A first `tcsim run` with a cold cache, over `import numpy`", cold_start(), 400
+    yield Row("A first `tcsim run` with a cold cache, over `import numpy`", cold_start(), 400)
 
 
 if __name__ == "__main__":
-    missed = False
-    print("| What | Measured | At most |\n|---|---:|---:|")
-    for what, measured, limit in rows([Path(folder) for folder in sys.argv[1:]]):
-        print(f"| {what} | {measured:.3g} | {limit} |", flush=True)
-        missed |= measured > limit
-    sys.exit(missed)
+    sys.exit(print_table(rows([Path(folder) for folder in sys.argv[1:]])))

@@ -12,7 +12,7 @@ from importlib import import_module
 
 import host
 import timing
-from timing import Row
+from timing import Row, print_table
 
 # Modules beside this one, each with a rows(). They load NumPy, so they wait for the choice of BLAS.
 GROUPS = "large", "arithmetics", "small", "peers", "memory", "startup", "kernels"
@@ -25,7 +25,7 @@ def measure(groups: list[str]) -> Iterator[Row]:
         except ModuleNotFoundError as error:
             print(f"The group {group} is left out: it needs {error.name}.", file=sys.stderr)
             continue
-        yield from (Row(*row) for row in module.rows())
+        yield from module.rows()
 
 
 def main() -> int:
@@ -48,12 +48,7 @@ def main() -> int:
     print(host.description(), end="\n\n")
     tcsim.set_threads(1)
     threadpool_limits(1)
-    print("| What | Measured | Target | | Times |\n|---|---:|---:|---|---|")
-    missed = False
-    for row in measure(options.groups or list(GROUPS)):
-        print(row, flush=True)
-        missed |= row.verdict == "missed"
-    return int(missed)
+    return print_table(measure(options.groups or list(GROUPS)))
 
 
 if __name__ == "__main__":

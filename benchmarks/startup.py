@@ -18,9 +18,9 @@ def command(*arguments: str, **environment: str) -> None:
     )  # fmt: skip
 
 
-def cold_demo() -> None:
+def cold_command(*arguments: str) -> None:
     with tempfile.TemporaryDirectory() as empty:
-        command("demo", TCSIM_CACHE_DIR=empty)
+        command(*arguments, TCSIM_CACHE_DIR=empty)
 
 
 def rows() -> Iterator[Row]:
@@ -28,7 +28,7 @@ def rows() -> Iterator[Row]:
     bare, with_types = partial(python, "import numpy"), partial(python, "import ml_dtypes")
     decode, warm = partial(command, "decode", "0x4000004000010040"), partial(command, "demo")
     numpy, ml_dtypes, decoding, demo = medians(bare, with_types, decode, warm, repeats=5, wall=True)
-    [cold] = medians(cold_demo, repeats=3, wall=True)
+    [cold] = medians(partial(cold_command, "demo"), repeats=3, wall=True)
     uncounted = ml_dtypes - numpy
     for what, time, limit in (
         ("`tcsim decode`", decoding, 3),  # which does not import ml_dtypes

@@ -3,7 +3,7 @@
 import math
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 clock: Callable[[], float] = time.perf_counter
@@ -27,6 +27,16 @@ class Row(NamedTuple):
         measured = "" if math.isnan(self.measured) else _figure(self.measured)
         target = f"{'≥' if self.at_least else '≤'} {self.limit:g}"
         return f"| {self.what} | {measured} | {target} | {self.verdict} | {self.times} |"
+
+
+def print_table(rows: Iterable[Row]) -> int:
+    """Each row as it is measured. Returns the exit status: 1 if a target is missed."""
+    print("| What | Measured | Target | | Times |\n|---|---:|---:|---|---|")
+    missed = False
+    for row in rows:
+        print(row, flush=True)
+        missed |= row.verdict == "missed"
+    return int(missed)
 
 
 def medians(

@@ -11,11 +11,10 @@ from tcsim.fragments.shared import piece_of, swizzled
 from tcsim.isa.errors import InvalidOperand, NotModelled
 from tcsim.isa.pasted import integer
 from tcsim.isa.smem_descriptor import SWIZZLE_BYTES
-from tcsim.isa.tensor_map import TensorMap
+from tcsim.isa.tensor_map import BOX_ALIGNMENT, TensorMap
 
 __all__ = ["addresses", "load"]
 
-_ALIGNMENT = 128  # bytes, of the destination (PTX ISA, cp.async.bulk.tensor)
 _MAX_BYTES = 1 << 18
 NAN_FILL = (0xF7, 0x7F)  # the bytes that are repeated, whatever the type
 
@@ -29,9 +28,9 @@ def addresses(tensor_map: TensorMap, address: int = 0) -> NDArray[np.int64]:
         raise InvalidOperand(f"tensor_map is a {type(tensor_map).__name__}, not a TensorMap.")
     (*outer, inner), span = tensor_map.shape, SWIZZLE_BYTES[tensor_map.swizzle]
     start, pitch = integer(address, "address"), max(tensor_map.row_bytes, span)
-    if start % _ALIGNMENT or not 0 <= start <= _MAX_BYTES - pitch * math.prod(outer):
+    if start % BOX_ALIGNMENT or not 0 <= start <= _MAX_BYTES - pitch * math.prod(outer):
         raise InvalidOperand(
-            f"address = {start} bytes: a TMA copy goes to a multiple of {_ALIGNMENT}, and its "
+            f"address = {start} bytes: a TMA copy goes to a multiple of {BOX_ALIGNMENT}, and its "
             f"{pitch * math.prod(outer):,} bytes must fit in shared memory."
         )
     rows = np.arange(math.prod(outer)).reshape(*outer, 1)

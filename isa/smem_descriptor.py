@@ -40,6 +40,7 @@ _FORMATS = {90: WGMMA, 100: TCGEN05, 103: TCGEN05}
 
 # Bytes in a row of the swizzle pattern. "128B_32B" moves 32-byte atoms, the others 16-byte ones.
 SWIZZLE_BYTES = {"none": 16, "32B": 32, "64B": 64, "128B": 128, "128B_32B": 128}
+SWIZZLE_PERIOD = 1024  # bytes: where the longest pattern repeats
 
 
 def likely_target(word: int) -> str:

@@ -10,6 +10,8 @@ from tcsim.isa.errors import UnknownTarget, suggestion
 WARP_SIZE, ILUVATAR_WARP_SIZE = 32, 64
 WARPGROUP_WARPS = 4
 MAX_WARPS = 32  # in one CTA
+# CUDA C++ Programming Guide, "Compute Capabilities". Clusters above 8 CTAs are not portable.
+MAX_GRID, MAX_BLOCK, MAX_CLUSTER = (2**31 - 1, 65535, 65535), (1024, 1024, 64), 16
 
 
 @dataclass(frozen=True, eq=False, repr=False)

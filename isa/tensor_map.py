@@ -21,6 +21,8 @@ _SWIZZLES = {name.lower(): name for name in SWIZZLE_BYTES} | {"128b_atom_32b": "
 _SWIZZLES |= {"0": "none", "32": "32B", "64": "64B", "128": "128B"}
 _FILLS = {"zero": "zero", "none": "zero", "nan": "nan", "nan_request_zero_fma": "nan"}
 _MAX_RANK, _UNIT = 5, 16
+MAP_BYTES, MAP_ALIGNMENT = 128, 64  # of a CUtensorMap
+BOX_ALIGNMENT = 128  # bytes, in shared memory (PTX ISA, cp.async.bulk.tensor)
 
 
 @dataclass(frozen=True, kw_only=True)

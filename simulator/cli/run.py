@@ -76,7 +76,7 @@ def _data(ran: "CaseResult") -> dict[str, Any]:
         "outputs": list(ran.outputs),
         "comparisons": {name: _comparison(found) for name, found in ran.comparisons.items()},
         "inexact": [entry._asdict() for entry in result.inexact],
-        "banks": [{"line": line} | count._asdict() for line, count in sorted(result.banks.items())],
+        "banks": [{"line": line} | count._asdict() for line, count in result.banks.items()],
     }
 
 
@@ -120,7 +120,7 @@ def _inexact(result: "Result") -> list[str]:
 
 
 def _banks(result: "Result") -> list[str]:
-    rows = [(line, *x) for line, x in sorted(result.banks.items()) if x.wavefronts > x.ideal]
+    rows = [(line, *x) for line, x in result.banks.items() if x.wavefronts > x.ideal]
     summary = f"Bank conflicts on {len(rows)} of {_counted(len(result.banks), 'line')} counted."
     header = "line", "accesses", "wavefronts", "ideal"
     return [summary, *(output.table([header, *rows]) if rows else [])]

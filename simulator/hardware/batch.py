@@ -18,6 +18,7 @@ from tcsim.isa.instructions import (
     TmemMove,
     WmmaAccess,
 )  # fmt: skip
+from tcsim.isa.smem_descriptor import SWIZZLE_PERIOD
 from tcsim.isa.tables import forms
 from tcsim.isa.targets import WARP_SIZE, Target
 from tcsim.numerics.arrays import Array
@@ -27,7 +28,7 @@ Probed = Mma | MatrixMove | WmmaAccess | Tcgen05Mma | TmemMove | TmemCopy | Cont
 Variant = dict[str, int]
 A_IN_SHARED = "a_in_shared"
 
-IMAGE_ALIGNMENT = 1024  # bytes: where the longest swizzle pattern repeats
+IMAGE_ALIGNMENT = SWIZZLE_PERIOD
 _WMMA_F16_REGISTERS = 8
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from tcsim.isa.errors import InvalidOperand
 from tcsim.isa.formats import Format
-from tcsim.numerics.arrays import DTYPES, UNSIGNED, Array, as_array
+from tcsim.numerics.arrays import DTYPES, UNSIGNED, Array, as_array, is_on_host
 
 
 def typed_or_raw(memory: Any, format: Format) -> Array:
@@ -22,8 +22,7 @@ def typed_or_raw(memory: Any, format: Format) -> Array:
 
 
 def require_writable(memory: Any, format: Format) -> None:
-    on_host = isinstance(memory, np.ndarray) or str(getattr(memory, "device", "")) == "cpu"
-    if not on_host or not typed_or_raw(memory, format).flags.writeable:
+    if not is_on_host(memory) or not typed_or_raw(memory, format).flags.writeable:
         raise InvalidOperand("memory must be a writable array: a store changes it in place.")
 
 

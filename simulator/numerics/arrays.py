@@ -30,6 +30,11 @@ def multiplicands(iluvatar: bool) -> dict[Any, Format]:
     return _WITH_F32 if iluvatar else MULTIPLICAND
 
 
+def is_on_host(value: Any) -> bool:
+    """An array or a tensor whose memory can be written in place."""
+    return isinstance(value, np.ndarray) or str(getattr(value, "device", "")) == "cpu"
+
+
 def as_array(value: Any, name: str) -> Array:
     """In this machine's byte order. Takes PyTorch's tensors without importing PyTorch."""
     if type(value) is np.ndarray:

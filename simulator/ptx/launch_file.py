@@ -12,18 +12,25 @@ import numpy as np
 from tcsim.files.arrays import MAX_BYTES
 from tcsim.files.json_entries import Entry, read_json
 from tcsim.isa.errors import either
-from tcsim.isa.targets import MAX_WARPS, TARGETS, WARP_SIZE, Target, find_target
-from tcsim.isa.tensor_map import TensorMap
+from tcsim.isa.targets import (
+    MAX_BLOCK,
+    MAX_CLUSTER,
+    MAX_GRID,
+    MAX_WARPS,
+    TARGETS,
+    WARP_SIZE,
+    Target,
+    find_target,
+)
+from tcsim.isa.tensor_map import MAP_BYTES, TensorMap
 from tcsim.ptx.structs import Struct
 
 if TYPE_CHECKING:
     from tcsim.ptx.module import Module
 
 MAX_CTAS = 1 << 20  # a GPU takes more, but a slip of the keyboard would run for days
-# CUDA C++ Programming Guide, "Technical Specifications per Compute Capability".
-_GRID, _BLOCK, _CLUSTER = (2**31 - 1, 65535, 65535), (1024, 1024, 64), (16, 16, 16)
 _MAX_SHARED = max(target.shared_bytes for target in TARGETS.values())
-_POINTER_BYTES, _TENSOR_MAP_BYTES, _MAX_AXES = 8, 128, 32
+_POINTER_BYTES, _MAX_AXES = 8, 32
 
 _WIDTHS = 8, 16, 32, 64
 _DTYPES: dict[str, np.dtype[Any]] = {
@@ -75,10 +82,10 @@ def read_launch(path: Path) -> Launch:
         ("kernel", "target", "shared", "cluster", "compare", "expected_from", "fault"),
     )
     target = _target(fields["target"]) if "target" in fields else None
-    grid = _sizes(fields["grid"], _GRID, MAX_CTAS, "CTAs")
+    grid = _sizes(fields["grid"], MAX_GRID, MAX_CTAS, "CTAs")
     cluster = None
     if "cluster" in fields:
-        cluster = _sizes(fields["cluster"], _CLUSTER, _CLUSTER[0], "CTAs")
+        cluster = _sizes(fields["cluster"], (MAX_CLUSTER,) * 3, MAX_CLUSTER, "CTAs")
         if any(whole % part for whole, part in zip(grid, cluster, strict=True)):
             fields["cluster"].must_be(f"a divisor of the grid, {list(grid)}, on each axis")
     most_shared = target.shared_bytes if target else _MAX_SHARED
@@ -87,7 +94,7 @@ def read_launch(path: Path) -> Launch:
         kernel=fields["kernel"].text() if "kernel" in fields else None,
         target=target,
         grid=grid,
-        block=_sizes(fields["block"], _BLOCK, MAX_WARPS * WARP_SIZE, "threads"),
+        block=_sizes(fields["block"], MAX_BLOCK, MAX_WARPS * WARP_SIZE, "threads"),
         cluster=cluster,
         shared=fields["shared"].integer(0, most_shared) if "shared" in fields else 0,
         args=[_argument(entry, buffers) for entry in fields["args"].items()],
@@ -101,15 +108,13 @@ def read_launch(path: Path) -> Launch:
 def require_fit(launch: Launch, module: "Module") -> None:
     """`Module.launch` would refuse the same, but it cannot give the line."""
     fields, names = launch.root.members(), list(module.kernels)
-    if not names:
-        return
     if launch.kernel is not None:
         fields["kernel"].choice(names, f"an entry of the PTX: {either(names):.300}")
     elif len(names) > 1:
         launch.root.refuse(f'lacks the key "kernel", which chooses {either(names):.300}.')
     name = launch.kernel or names[0]
     kernel = module.kernels[name]
-    if kernel.required_block and launch.block != (*kernel.required_block, 1, 1)[:3]:
+    if kernel.required_block and launch.block != kernel.required_block:
         fields["block"].must_be(f"{list(kernel.required_block)}, as the kernel's .reqntid says")
     if len(launch.args) != len(kernel.parameters):
         fields["args"].refuse(
@@ -127,7 +132,7 @@ def _size(value: Argument) -> int:
         return len(value)
     if isinstance(value, Struct):
         return len(value.content)
-    return _TENSOR_MAP_BYTES if isinstance(value, tuple) else _POINTER_BYTES
+    return MAP_BYTES if isinstance(value, tuple) else _POINTER_BYTES
 
 
 def _target(entry: Entry) -> Target:

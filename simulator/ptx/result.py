@@ -25,7 +25,7 @@ class BankCount(NamedTuple):
 @dataclass(frozen=True)
 class Result:
     findings: list[Finding]
-    completed: bool  # False if a deadlock, a trap or the instruction limit stopped it
+    completed: bool  # False if a finding, such as a deadlock, ended the run
     inexact: list[Inexact]
     banks: dict[int, BankCount]  # by PTX line, if they were asked for
     instructions: int  # counted for each warp

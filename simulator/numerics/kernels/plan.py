@@ -31,7 +31,7 @@ _alive: list[Any] = []  # a kernel's address is good only while its object lives
 
 
 @cache
-def _kernel(emit: Callable[..., Value | None], *constants: Any) -> int:
+def kernel_address(emit: Callable[..., Value | None], *constants: Any) -> int:
     """The address of `emit`'s code for these leading arguments. The others are 64-bit integers."""
     used = len(signature(emit).parameters) - len(constants)
 
@@ -62,14 +62,18 @@ def plan_for(recipe: Recipe) -> Plan:
     elif isinstance(rule, IntegerSum):
         rule = replace(rule, block_size=steps.step_length(rule))
     fields = {
-        "decode_a": _kernel(coding.decode, recipe.a, as_f16, True),
-        "decode_b": _kernel(coding.decode, recipe.b, as_f16, False),
-        "decode_scale_a": _kernel(coding.decode, recipe.scale, False, True) if recipe.scale else 0,
-        "decode_scale_b": _kernel(coding.decode, recipe.scale, False, False) if recipe.scale else 0,
-        "pick": _kernel(coding.pick) if recipe.sparse else 0,
-        "load": _kernel(coding.load, recipe.c),
-        "advance": _kernel(steps.advance, rule, recipe.sparse, recipe.scales_per_row),
-        "store": _kernel(coding.store, recipe.d),
+        "decode_a": kernel_address(coding.decode, recipe.a, as_f16, True),
+        "decode_b": kernel_address(coding.decode, recipe.b, as_f16, False),
+        "decode_scale_a": kernel_address(coding.decode, recipe.scale, False, True)
+        if recipe.scale
+        else 0,
+        "decode_scale_b": kernel_address(coding.decode, recipe.scale, False, False)
+        if recipe.scale
+        else 0,
+        "pick": kernel_address(coding.pick) if recipe.sparse else 0,
+        "load": kernel_address(coding.load, recipe.c),
+        "advance": kernel_address(steps.advance, rule, recipe.sparse, recipe.scales_per_row),
+        "store": kernel_address(coding.store, recipe.d),
         "input_bytes": recipe.a.itemsize,
         "c_bytes": recipe.c.itemsize,
         "d_bytes": recipe.d.itemsize,

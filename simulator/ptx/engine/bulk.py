@@ -5,11 +5,14 @@ Each passes through run.staging, and happens when it is issued. Whatever could t
 
 import numpy as np
 
+from tcsim.isa.smem_descriptor import SWIZZLE_PERIOD
 from tcsim.isa.targets import MAX_WARPS, WARP_SIZE
+from tcsim.isa.tensor_map import BOX_ALIGNMENT, MAP_ALIGNMENT, MAP_BYTES
 from tcsim.machine import clocks
 from tcsim.machine.state import ATOMIC, BULK, LINE_BYTES, RAW_COPY, READ, WRITE
 from tcsim.numerics.bundles import Bundle, array, number
 from tcsim.numerics.jit import inlined, internal
+from tcsim.numerics.kernels.inline import address_of
 from tcsim.ptx.engine import mbarriers
 from tcsim.ptx.engine.calls import Ask, Illegal, complain, illegal, mixed, prepared
 from tcsim.ptx.engine.operands import (
@@ -23,15 +26,13 @@ from tcsim.ptx.engine.operands import (
     staging_of,
     void_of,
 )
-from tcsim.ptx.engine.raw import address_of, copy_bytes, fill, peek, poke, reinterpreter
+from tcsim.ptx.engine.raw import copy_bytes, fill, peek, poke, reinterpreter
 from tcsim.ptx.engine.records import LOW_WORD, STAGING_BYTES, Op, Run, Warp
 from tcsim.ptx.engine.shared import note, touch_noted
 
 # The addresses are the target, the origin and an mbarrier; a tensor map stands for its tensor.
 # Source 0 is a mask of CTAs. These are bits of `mode`; `target` is a reduction's kernel.
 MULTICASTS, TO_ALL, IN_PAIRS, STORES = (1 << bit for bit in range(4))
-MAP_BYTES, MAP_ALIGNMENT = 128, 64
-BOX_ALIGNMENT, SWIZZLE_PERIOD = 128, 1024
 
 
 class Box(Bundle):
@@ -112,7 +113,7 @@ def copy_tensor(run: Run, op: Op, warp: Warp, active: int) -> int:
         if not found:
             return 0
         box = _box_at(found)
-        pieces, size = address_of(box.pieces), box.piece_bytes * len(box.pieces)
+        pieces, size = address_of((box.pieces,)), box.piece_bytes * len(box.pieces)
         if stores:
             host = locate(run, warp, lane, tile, box.span, BOX_ALIGNMENT, False)
             _stage(run, warp, host, pieces, size, _own_queue(warp), box.swizzle)

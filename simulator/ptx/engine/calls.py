@@ -69,7 +69,7 @@ def _callback(function: Callable[..., int]) -> numba.core.ccallback.CFunc:
 
 
 def code_of(function: Callable[..., int]) -> int:
-    """Of its code. Parameters named run, op and warp are those; all others are integers."""
+    """Its address, once compiled. Parameters not named run, op or warp are integers."""
     return int(_callback(function).address)
 
 

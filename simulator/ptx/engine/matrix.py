@@ -8,17 +8,17 @@ from tcsim.machine.state import LINE_BYTES, MMA, READ, REWRITE, WRITE
 from tcsim.numerics.bundles import Bundle, array, nested, number
 from tcsim.numerics.jit import inlined, internal
 from tcsim.numerics.kernels.driver import multiply_tile
+from tcsim.numerics.kernels.inline import address_of
 from tcsim.numerics.kernels.plan import PLAN
 from tcsim.ptx.engine.calls import Ask, Full, Illegal, ask, complain, illegal, prepared
 from tcsim.ptx.engine.operands import find_addresses, locate, result, source, staging_of
-from tcsim.ptx.engine.raw import address_of, call, copy_bytes, peek, reinterpreter, view
+from tcsim.ptx.engine.raw import call, copy_bytes, peek, reinterpreter
 from tcsim.ptx.engine.records import INPUT, LOW_WORD, OUTPUT, Op, Run, Warp
 from tcsim.ptx.engine.registers import hand_over
 from tcsim.ptx.engine.shared import count_banks, note, touch_noted
 
 A, B, D, METADATA, POSITIONS, MATRICES = range(6)  # in run.matrices
 MATRIX_BYTES = 1 << 16
-_UNBOUNDED = 1 << 40
 
 
 class Places(Bundle):
@@ -69,25 +69,18 @@ _tile_at, _product_at, _move_at = (reinterpreter(x._numba_type_) for x in (Tile,
 
 @inlined
 def _matrix(run: Run, index: int) -> int:
-    return address_of(run.matrices) + index * MATRIX_BYTES
+    return address_of((run.matrices,)) + index * MATRIX_BYTES
 
 
 @internal
 def _gather(storage: int, places: Places, flip: int, matrix: int) -> None:
-    size = places.elements * (places.bits + 7 >> 3)
-    transfer.gather(
-        view(storage, (1, _UNBOUNDED), np.uint8), places.table[: places.elements],
-        places.bits, flip, view(matrix, (1, size), np.uint8),
-    )  # fmt: skip
+    transfer.gather_at((storage, places.table, places.elements, places.bits, flip, matrix))
 
 
 @internal
 def _scatter(matrix: int, places: Places, storage: int) -> None:
-    size = places.elements * (places.bits + 7 >> 3)
-    transfer.scatter(
-        view(matrix, (1, size), np.uint8), places.table, places.bits,
-        view(storage, (1, _UNBOUNDED), np.uint8),
-    )  # fmt: skip
+    table = places.table
+    transfer.scatter_at((matrix, places.elements, table, len(table), places.bits, storage))
 
 
 def multiply(run: Run, op: Op, warp: Warp, active: int) -> int:
@@ -159,10 +152,10 @@ def _issue(run: Run, op: Op, warp: Warp, leader: Warp, product: Product) -> bool
             return False
         tile = _tile_at(found)
         call(run.touch, (
-            run, warp, address_of(tile.lines), len(tile.lines), origin, READ, queue,
+            run, warp, address_of((tile.lines,)), len(tile.lines), origin, READ, queue,
             leader.agent, WARPGROUP_WARPS, tile.swizzle,
         ))  # fmt: skip
-        memory = address_of(state.memory) + LINE_BYTES * origin
+        memory = address_of((state.memory,)) + LINE_BYTES * origin
         flip = product.b.flip if operand == B else product.a.flip
         _gather(memory, tile.places, flip, _matrix(run, operand))
     for index in range(leader.index, leader.index + WARPGROUP_WARPS):

@@ -5,8 +5,9 @@ from numpy.typing import NDArray
 
 from tcsim.isa.targets import WARP_SIZE
 from tcsim.numerics.jit import inlined, internal
+from tcsim.numerics.kernels.inline import address_of
 from tcsim.ptx.engine.calls import Ask, complain
-from tcsim.ptx.engine.raw import address_of, call, fill, view
+from tcsim.ptx.engine.raw import call, fill, view
 from tcsim.ptx.engine.records import (
     GENERIC,
     GLOBAL,
@@ -112,7 +113,7 @@ def locate(
     if number == SHARED:
         rank, offset, state = offset >> RANK_SHIFT, offset & SHARED_OFFSET, run.state
         if rank < len(state.allocated) and run.shared_start <= offset <= run.shared_bytes - size:
-            start = address_of(state.memory) + rank * 16 * state.marks.shape[1]
+            start = address_of((state.memory,)) + rank * 16 * state.marks.shape[1]
             return int(start + offset)
     elif number == LOCAL:
         if offset + size <= run.local_bytes:
@@ -135,16 +136,16 @@ def _stray(run: Run, warp: Warp, what: int, lane: int, address: int, size: int, 
 
 @inlined
 def void_of(run: Run) -> int:
-    return address_of(run.void)
+    return address_of((run.void,))
 
 
 @inlined
 def staging_of(run: Run) -> int:
-    return address_of(run.staging)
+    return address_of((run.staging,))
 
 
 @inlined
 def combine(run: Run, kernel: int, lanes: int) -> None:
     """Row 0 of run.rows becomes a scalar kernel's result on the rows from 0 on."""
-    rows, offsets = address_of(run.rows), address_of(run.row_offsets)
+    rows, offsets = address_of((run.rows,)), address_of((run.row_offsets,))
     call(kernel, (rows, offsets, lanes))

@@ -7,7 +7,6 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
-from numpy.typing import NDArray
 
 from tcsim.numerics.bundles import array_at
 from tcsim.numerics.jit import inlined
@@ -68,11 +67,6 @@ view = intrinsic(_typed_view)  # address, shape, dtype
 copy_bytes = intrinsic(_typed_copy)  # to, from, size
 call = intrinsic(_typed_call)  # address, a tuple of arguments
 lowest_lane, lane_count = _counting("cttz", ir.IntType(1)(0)), _counting("ctpop")
-
-
-@inlined
-def address_of(array: NDArray[Any]) -> int:
-    return np.int64(array.ctypes.data)  # type: ignore[return-value]
 
 
 @inlined

@@ -5,8 +5,9 @@ import numpy as np
 from tcsim.machine import hazards
 from tcsim.machine.state import LINE_BYTES, POLL, RAW_COPY, READ
 from tcsim.numerics.jit import inlined
+from tcsim.numerics.kernels.inline import address_of
 from tcsim.ptx.engine.calls import Ask, Full, ask
-from tcsim.ptx.engine.raw import address_of, call, view
+from tcsim.ptx.engine.raw import call, view
 from tcsim.ptx.engine.records import Run, Warp
 
 LOOK = -1  # as an access: a read that leaves no mark
@@ -42,7 +43,7 @@ def touch(
 def note(run: Run, count: int, start: int, host: int, size: int) -> int:
     """Adds bytes of one line to the footprint run.lines[start:count], if they are shared memory."""
     memory, lines = run.state.memory, run.lines
-    byte = host - address_of(memory)
+    byte = host - address_of((memory,))
     if not 0 <= byte < len(memory):
         return count
     line, mask = byte >> 4, (1 << min(size, LINE_BYTES)) - 1 << (byte & LINE_BYTES - 1)
@@ -58,7 +59,7 @@ def touch_noted(
     run: Run, warp: Warp, start: int, count: int, access: int, agent: int, swizzle: int
 ) -> None:
     if count > start:
-        lines = address_of(run.lines) + 8 * start
+        lines = address_of((run.lines,)) + 8 * start
         call(run.touch, (run, warp, lines, count - start, 0, access, agent, warp.agent, 1, swizzle))
 
 

@@ -10,8 +10,9 @@ from tcsim.fragments.banks import bank_conflicts
 from tcsim.fragments.lookup import in_shared
 from tcsim.isa.errors import InvalidDescriptor, NotModelled
 from tcsim.isa.instructions import MatrixMove
-from tcsim.isa.smem_descriptor import SmemDescriptor
+from tcsim.isa.smem_descriptor import SWIZZLE_PERIOD, SmemDescriptor
 from tcsim.isa.targets import WARP_SIZE
+from tcsim.isa.tensor_map import MAP_BYTES
 from tcsim.machine import conflicts, products
 from tcsim.machine.findings import Site
 from tcsim.machine.mbarriers import MAX_COUNT
@@ -20,7 +21,7 @@ from tcsim.machine.wgmma import UNFENCED
 from tcsim.numerics.bundles import Bundle
 from tcsim.numerics.kernels.driver import flushing_error
 from tcsim.ptx.engine import matrix, records
-from tcsim.ptx.engine.bulk import MAP_BYTES, STORES, SWIZZLE_PERIOD
+from tcsim.ptx.engine.bulk import STORES
 from tcsim.ptx.engine.calls import Full, Illegal
 from tcsim.ptx.engine.operands import SHARED_OFFSET
 from tcsim.ptx.engine.records import RANK_SHIFT, SEGMENT_SHIFT
@@ -61,11 +62,10 @@ class Answers(Step):
         access, agent, first, warps, swizzle = self.cluster.run.request[4:9].tolist()
         content = bytearray(ctypes.string_at(footprint, 8 * count))
         lines = np.frombuffer(content, np.int32).reshape(count, 2)
-        touch = conflicts.Touch(lines, origin, False, access, agent, 0, first, warps, swizzle)
-        if origin:  # so that the bytes are counted from the first CTA's
-            lines[:, 0] += origin
+        lines[:, 0] += origin  # so that the bytes are counted from the first CTA's
+        touch = conflicts.Touch(lines, 0, False, access, agent, 0, first, warps, swizzle)
         verb, several = conflicts.verb_of(access), self.call.core.ctas > 1
-        self.call.check_order(touch._replace(origin=0), verb, several)
+        self.call.check_order(touch, verb, several)
 
     def _access(self, lane: int, address: int) -> str:
         """Who reaches for which place."""
@@ -146,14 +146,14 @@ class Answers(Step):
 
     def unordered(self, pc: int, number: int, _: int) -> None:
         other = self._site(pc)
-        what = (
-            "arrives at {}, and nothing orders it after the arrivals that completed it before, "
-            f"such as {other}. Which warps meet there depends on timing: check its count."
+        rule, place = (
+            ("unordered-arrival", "an mbarrier") if number < 0 else ("race", f"barrier {number}")
         )
-        if number < 0:
-            self.call.report("unordered-arrival", what.replace("{}", "an mbarrier", 1), other)
-        else:
-            self.call.report("race", what.replace("{}", f"barrier {number}", 1), other)
+        what = (
+            f"arrives at {place}, and nothing orders it after the arrivals that completed it "
+            f"before, such as {other}. Which warps meet there depends on timing: check its count."
+        )
+        self.call.report(rule, what, other)
 
     def miscounted(self, pc: int, number: int, twice: int) -> None:
         fault = "a second time" if twice else "with another count of threads"

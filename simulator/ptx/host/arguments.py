@@ -12,7 +12,7 @@ from numpy.lib.array_utils import byte_bounds
 from tcsim.isa.errors import InvalidOperand
 from tcsim.isa.pasted import integer
 from tcsim.isa.tensor_map import TensorMap
-from tcsim.numerics.arrays import Array, as_array
+from tcsim.numerics.arrays import Array, as_array, is_on_host
 from tcsim.ptx.engine.records import CONST, DRIVER, FIRST_BUFFER, PARAM, SEGMENT, SEGMENT_SHIFT
 from tcsim.ptx.host import tensor_maps
 from tcsim.ptx.host.variables import Variables, laid_out
@@ -123,8 +123,7 @@ class Memory:
         return content
 
     def _address(self, value: Any, name: str) -> int:
-        on_host = isinstance(value, np.ndarray) or str(getattr(value, "device", "")) == "cpu"
-        if not on_host:
+        if not is_on_host(value):
             raise InvalidOperand(
                 f"{name} is a {type(value).__name__}. It must be an array in this computer's "
                 "memory, a number, bytes, a Struct, a list of arrays, or (TensorMap, array)."

@@ -10,14 +10,12 @@ import numpy as np
 
 from tcsim.isa.errors import InvalidOperand
 from tcsim.isa.pasted import integer
-from tcsim.isa.targets import MAX_WARPS, WARP_SIZE, Target
+from tcsim.isa.targets import MAX_BLOCK, MAX_CLUSTER, MAX_GRID, MAX_WARPS, WARP_SIZE, Target
 from tcsim.ptx.engine.records import DRIVER, RANK_SHIFT, SEGMENT_SHIFT, SHARED
 from tcsim.ptx.text.tree import Function
 
 Extent = tuple[int, ...]
 
-# CUDA C++ Programming Guide, "Compute Capabilities". Clusters above 8 are not portable.
-_MAX_GRID, _MAX_BLOCK, MAX_CLUSTER = (2**31 - 1, 65535, 65535), (1024, 1024, 64), 16
 _SMS = 132
 
 
@@ -154,9 +152,9 @@ def shape_of(
     kernel: Function, target: Target, grid: Any, block: Any, cluster: Any
 ) -> tuple[Extent, Extent, Extent, bool]:
     """Checked against the hardware's limits and the kernel's directives."""
-    grid, block = _extent(grid, "grid", _MAX_GRID), _extent(block, "block", _MAX_BLOCK)
+    grid, block = _extent(grid, "grid", MAX_GRID), _extent(block, "block", MAX_BLOCK)
     subject, required = f"{kernel.name}, at line {kernel.line},", kernel.extent("reqnctapercluster")
-    most = min(math.prod(kernel.extent("maxntid") or _MAX_BLOCK), MAX_WARPS * WARP_SIZE)
+    most = min(math.prod(kernel.extent("maxntid") or MAX_BLOCK), MAX_WARPS * WARP_SIZE)
     if math.prod(block) > most:
         raise InvalidOperand(f"block = {block}: {subject} can have at most {most} threads.")
     if kernel.required_block not in (None, block):
@@ -164,7 +162,7 @@ def shape_of(
     explicit = bool(cluster is not None or required)
     if not explicit and "explicitcluster" in kernel.tuning:
         raise InvalidOperand(f"{subject} is declared .explicitcluster, so it needs a cluster.")
-    cluster = _extent(required or 1 if cluster is None else cluster, "cluster", _MAX_GRID)
+    cluster = _extent(required or 1 if cluster is None else cluster, "cluster", MAX_GRID)
     if required not in (None, cluster):
         raise InvalidOperand(f"cluster = {cluster}: {subject} requires {required}.")
     most = min([MAX_CLUSTER if target.sm >= 90 else 1, *kernel.tuning.get("maxclusterrank", ())])

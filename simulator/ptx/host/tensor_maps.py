@@ -7,10 +7,10 @@ import numpy as np
 
 from tcsim.fragments import tma
 from tcsim.isa.errors import InvalidDescriptor, NotModelled
-from tcsim.isa.tensor_map import TensorMap
+from tcsim.isa.tensor_map import MAP_BYTES, TensorMap
 from tcsim.machine.state import LINE_BYTES, SWIZZLES
 from tcsim.ptx import scalar
-from tcsim.ptx.engine.bulk import MAP_BYTES, Box
+from tcsim.ptx.engine.bulk import Box
 from tcsim.ptx.text.tokens import as_signed
 
 ENCODING = np.dtype(

@@ -23,7 +23,6 @@ from tcsim.ptx.text.tree import TYPE_BYTES, Address, Float, Group, Name, Operand
 Item = TypeVar("Item")
 Located = tuple[int, int, int]  # an address operand: its base's row, its offset's row, its space
 _LANES = {"x": 0, "y": 1, "z": 2, "w": 3, "r": 0, "g": 1, "b": 2, "a": 3}
-_FLOAT_BYTES = {"f32": 4, "tf32": 4, "f64": 8}
 _FLOATS = {4: (np.uint32, np.float32), 8: (np.uint64, np.float64)}
 
 decoded = lru_cache(maxsize=4096)(scalar.decode)
@@ -227,7 +226,7 @@ def bits_of_literal(value: int | Float, type: str) -> int:
         if type not in ("f32", "f64"):
             return int(bool(value)) if type == "pred" else value
         value = Float(int(np.float64(value).view(np.uint64)), 8)
-    size = _FLOAT_BYTES.get(type, TYPE_BYTES.get(type, 8))
+    size = TYPE_BYTES.get(type, 8)
     if size == value.size or (type == "b64" and value.size == 4):
         return value.bits
     if size not in _FLOATS:

@@ -3,12 +3,14 @@
 from typing import Any
 
 from tcsim.isa.errors import IllegalInstruction, NotModelled
+from tcsim.isa.tensor_map import MAP_BYTES
 from tcsim.machine.state import ASYNC, BULK, MAX_PENDING_GROUPS
 from tcsim.ptx import scalar
 from tcsim.ptx.engine import barriers, bulk, mbarriers, memory
 from tcsim.ptx.engine.records import GENERIC, GLOBAL, OWN_SHARED, SHARED
 from tcsim.ptx.host import tensor_maps
 from tcsim.ptx.lowering.builder import Builder, Draft, between, exactly, literal
+from tcsim.ptx.lowering.memory import REDUCTIONS
 from tcsim.ptx.lowering.values import Operands
 from tcsim.ptx.lowering.words import (
     CACHE_HINT,
@@ -22,7 +24,6 @@ from tcsim.ptx.lowering.words import (
 )
 from tcsim.ptx.text.tree import TYPE_BYTES
 
-_REDUCTIONS = "add", "min", "max", "and", "or", "xor", "inc", "dec"
 _RANKS = "1d", "2d", "3d", "4d", "5d"
 ORDER_OF_SUM = "the order in which threads add to one place is not fixed"
 
@@ -82,7 +83,7 @@ def _bulk(build: Builder, words: Words, operands: Operands) -> None:
     words.need("bulk_group" if stores else ON_MBARRIER)
     words.drop("cta_group::1", "noftz")
     in_pairs = bool(words.take("cta_group::2"))
-    operation = words.need(*_REDUCTIONS) if words.take("reduce") else ""
+    operation = words.need(*REDUCTIONS) if words.take("reduce") else ""
     type = words.need(*TYPE_BYTES) if operation and not tensor else "b8"
     rank = _RANKS.index(words.need(*_RANKS)) + 1 if tensor else 0
     hinted = bool(words.take(CACHE_HINT))
@@ -155,7 +156,7 @@ def tensor_map(build: Builder, words: Words, operands: Operands) -> None:
         )
         target, origin, size = exactly(3, operands)
         rows, shape = [build.temporary(), build.temporary()], {"size": 8, "count": 2, "mode": 0}
-        for offset in range(0, literal(size, [bulk.MAP_BYTES], "The size"), 16):
+        for offset in range(0, literal(size, [MAP_BYTES], "The size"), 16):
             build.emit(memory.load, rows, (), [build.address(origin, OWN_SHARED, offset)], **shape)
             build.emit(memory.store, (), rows, [build.address(target, GLOBAL, offset)], **shape)
         return

@@ -10,7 +10,8 @@ from tcsim.ptx.lowering.values import Operands
 from tcsim.ptx.lowering.words import CACHE_HINT, HINTS, ORDERS, SCOPES, SPACES, Words
 from tcsim.ptx.text.tree import TYPE_BYTES
 
-UPDATES = "add", "min", "max", "and", "or", "xor", "inc", "dec", "exch", "cas"
+REDUCTIONS = "add", "min", "max", "and", "or", "xor", "inc", "dec"
+UPDATES = *REDUCTIONS, "exch", "cas"
 _MAX_BYTES = 32
 
 

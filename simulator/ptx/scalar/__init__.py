@@ -8,7 +8,7 @@ Only the low bits of a source count, and rows may be the same. Results are writt
 
 from dataclasses import dataclass, field
 
-from tcsim.numerics.kernels.plan import _kernel
+from tcsim.numerics.kernels.plan import kernel_address
 from tcsim.ptx.scalar import (  # noqa: F401 (each module enters its instructions in the table)
     approximations,
     comparisons,
@@ -34,7 +34,7 @@ class Scalar:
 
     def kernel(self) -> int:
         """The address of the code, which is compiled on the first call and cached on disk."""
-        return _kernel(scalar_instruction, self._form)
+        return kernel_address(scalar_instruction, self._form)
 
 
 def decode(opcode: str, results: int, sources: int) -> Scalar | None:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 
 from tcsim.isa.formats import F32, F64, Format
+from tcsim.numerics.arithmetic import F64_DEFAULT_NAN
 from tcsim.numerics.kernels.vectors import DOUBLE, Value
 from tcsim.ptx.scalar.lanes import binary, width
 from tcsim.ptx.scalar.rounding import (
@@ -26,7 +27,6 @@ from tcsim.ptx.scalar.rounding import (
 from tcsim.ptx.scalar.syntax import UNDEFINED, Form, not_modelled, syntax
 from tcsim.ptx.scalar.types import BFLOATS, HALVES
 
-_INVALID_F64 = 0xFFF8_0000_0000_0000  # the NaN that an f64 operation makes from numbers
 _OUT_OF_BOUNDS = 0x7FF7  # the NaN that a tensor copy fills with; .oob ignores its sign
 _MIXED = "f32.f16 f32.bf16"
 
@@ -63,7 +63,7 @@ def clamped(form: Form, format: Format, bits: Value) -> Value:
 
 def with_payload(result: Value, sources: Sequence[Value], *, quiet: bool = True) -> Value:
     """An f64 result with the GPU's NaN, which is the first one among these sources."""
-    result = is_nan(result, F64).select(_INVALID_F64, result)
+    result = is_nan(result, F64).select(F64_DEFAULT_NAN, result)
     for bits in reversed(sources):
         result = is_nan(bits, F64).select(bits | quiet * quiet_bit(F64), result)
     return result

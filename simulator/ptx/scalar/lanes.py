@@ -2,9 +2,7 @@
 
 from typing import Any
 
-from llvmlite import ir
-
-from tcsim.numerics.kernels.vectors import I1, I32, INTEGER_OF_BYTES, LANES, Value, call
+from tcsim.numerics.kernels.vectors import I1, INTEGER_OF_BYTES, LANES, Value, call
 
 
 def integer(bits: int) -> Any:
@@ -58,15 +56,10 @@ def low_bits(a: Value, start: int, count: int, *, signed: bool) -> Value:
     return top.shift_signed(width(a) - count) if signed else top >> width(a) - count
 
 
-def _shuffle(a: Value, b: Value, picks: range) -> Value:
-    indices = ir.Constant(ir.VectorType(I32, len(picks)), list(picks))
-    return a.wrap(a.builder.shuffle_vector(a.ir, b.ir, indices))
-
-
 def join(low: Value, high: Value) -> Value:
     """A packed operand is one vector: the low elements of all lanes, then the high ones."""
-    return _shuffle(low, high, range(2 * LANES))
+    return low.pick(range(2 * LANES), high)
 
 
 def split(packed: Value) -> tuple[Value, Value]:
-    return _shuffle(packed, packed, range(LANES)), _shuffle(packed, packed, range(LANES, 2 * LANES))
+    return packed.pick(range(LANES)), packed.pick(range(LANES, 2 * LANES))
