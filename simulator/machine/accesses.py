@@ -36,7 +36,7 @@ from tcsim.machine.shadow import (
 )
 from tcsim.machine.state import State
 from tcsim.numerics.jit import inlined, internal
-from tcsim.numerics.raw import lowest_bit, peek, start_of, zero_bytes
+from tcsim.numerics.raw import lowest_bit, part, peek, start_of, zero_bytes
 from tcsim.numerics.routines import routine
 
 _CELL_BYTES = 4
@@ -63,7 +63,7 @@ _UPPER_HALF = assumption(
 )
 
 
-@inlined
+@routine
 def locate(
     state: State, issuer: Issuer, lane: int, address: int, size: int, alignment: int, writes: bool
 ) -> int:
@@ -92,20 +92,30 @@ def _search(
     elif window_of(address) == Space.LOCAL:
         if offset + size <= state.local_bytes:
             return issuer.local_memory + lane * state.local_bytes + offset
-    else:
-        index = _last_mapping_from(state, address)
-        while index >= 0 and state.mappings[index].reach - size >= address:
-            found, recent = state.mappings[index], state.recent_mapping
-            if address <= found.end - size:
-                if found.writable or not writes:
-                    recent.start, recent.end = found.start, found.end
-                    recent.host, recent.writable = found.host, found.writable
-                    return found.host + address - found.start
-                cause = _READ_ONLY
-            index -= 1
+    elif find_mapping(state, address, size, writes):
+        return state.recent_mapping.host + address - state.recent_mapping.start
+    elif writes and find_mapping(state, address, size, False):
+        cause = _READ_ONLY
     report(issuer, cause, lane=lane, address=address, size=size, expected=alignment)
     zero_bytes(void_of(state), min(size, len(state.void)))
     return void_of(state)
+
+
+@routine
+def find_mapping(state: State, address: int, size: int, writes: bool) -> bool:
+    """Returns whether a mapping has those bytes, and if so makes it `State.recent_mapping`."""
+    recent = state.recent_mapping
+    if recent.start <= address <= recent.end - size and (recent.writable or not writes):
+        return True
+    index = _last_mapping_from(state, address)
+    while index >= 0 and state.mappings[index].reach - size >= address:
+        found = state.mappings[index]
+        if address <= found.end - size and (found.writable or not writes):
+            recent.start, recent.end = found.start, found.end
+            recent.host, recent.writable = found.host, found.writable
+            return True
+        index -= 1
+    return False
 
 
 @inlined
@@ -141,7 +151,7 @@ def touch(state: State, issuer: Issuer, footprint: Footprint, access: Access, ag
     touch_as_copy(state, issuer, footprint, access, agent, BY_STORE)
 
 
-@inlined
+@routine
 def touch_as_copy(
     state: State, issuer: Issuer, footprint: Footprint, access: Access, agent: int, writer: int
 ) -> None:
@@ -228,6 +238,9 @@ def record(
 @internal
 def _first_unwritten_byte(shadow: Shadow, footprint: Footprint, origin: int) -> int:
     """Returns the first byte of the footprint that nothing wrote, or -1."""
+    written = part(shadow.written, origin, 0)
+    if stripes.are_written((written, footprint.stripes, footprint.masks, footprint.count)):
+        return -1
     for entry in range(footprint.count):
         first = origin + first_line_of(footprint, entry)
         found = stripes.unwritten((shadow.written, first, masks_at(footprint, entry)))

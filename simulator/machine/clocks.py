@@ -42,7 +42,8 @@ _CLOCKS = len(Clock)
 class Clocks(Record):
     """The clocks of a cluster. Every barrier and mbarrier has a slot of clocks too."""
 
-    passed_on: int  # how many of the clocks; a lone CTA needs none for scopes
+    # How many of the clocks. A lone CTA needs none for scopes, and most chips none for tcgen05.
+    passed_on: int
     now: Int32s  # [agent]: the stamp of its next access
     known: Annotated[Int32s, 3]  # [clock, agent, other agent]
     groups: Annotated[Int32s, 2]  # [queue, age]: the last stamp of each committed group
@@ -50,9 +51,10 @@ class Clocks(Record):
     completed: Annotated[Int32s, 3]  # likewise, for the phases before it
 
 
-def new_clocks(ctas: int, slots: int) -> Clocks:
+def new_clocks(ctas: int, slots: int, has_tensor_memory: bool) -> Clocks:
     agents = ctas * AGENTS_PER_CTA
-    passed_on = int(Clock.ACQUIRED if ctas > 1 else Clock.VISIBLE)
+    for_a_lone_cta = Clock.VISIBLE if has_tensor_memory else Clock.ISSUED
+    passed_on = int(Clock.ACQUIRED if ctas > 1 else for_a_lone_cta)
     return Clocks(
         passed_on=passed_on,
         now=np.ones(agents, np.int32),
@@ -180,7 +182,7 @@ def release(clocks: Clocks, slot: int, warp: int) -> None:
 def release_to_peer(clocks: Clocks, slot: int, warp: int, reaches_it: bool) -> None:
     """Does `release` at another CTA's barrier. `reaches_it` says that its scope has that CTA."""
     _tick(clocks, warp)
-    for clock in range(Clock.VISIBLE):
+    for clock in range(min(clocks.passed_on, Clock.VISIBLE)):
         _learn(clocks.gathering[slot, clock], clocks.known[clock, warp])
     if clocks.passed_on > Clock.OFFERED:
         offered = Clock.VISIBLE if reaches_it else Clock.PUBLISHED

@@ -4,6 +4,9 @@ A line is 16 bytes, and a stripe is 8 lines. A footprint lists stripes, each wit
 for each of its lines, so that one vector operation checks or records a whole stripe.
 """
 
+import itertools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Annotated
 
 import numpy as np
@@ -11,12 +14,15 @@ from numpy.typing import NDArray
 
 from tcsim.numerics.arrays import Array
 from tcsim.numerics.jit import inlined
+from tcsim.numerics.kernels.vectors import I16, I32, I64, Value, Variable, constant, lane_numbers
 from tcsim.numerics.raw import start_of, untouched, zero_bytes
 from tcsim.numerics.records import Int32s, Record
+from tcsim.numerics.routines import routine
 
 LINE_BYTES, STRIPE_LINES = 16, 8
 STRIPE_BYTES = STRIPE_LINES * LINE_BYTES
 WHOLE_LINE = (1 << LINE_BYTES) - 1
+_identities = itertools.count(1)
 
 
 class Footprint(Record):
@@ -28,6 +34,7 @@ class Footprint(Record):
     lowest: int = 0  # of their stripes
     highest: int = 0
     in_tensor_memory: bool = False
+    identity: int = 0  # of one that never changes; no other has it
 
 
 def empty_footprint(capacity: int) -> Footprint:
@@ -53,10 +60,11 @@ def footprint_of(bit_numbers: Array, bits: int, in_tensor_memory: bool) -> Footp
         lowest=lowest,
         highest=highest,
         in_tensor_memory=in_tensor_memory,
+        identity=next(_identities),
     )
 
 
-@inlined
+@routine
 def add_line(footprint: Footprint, line: int, mask: int) -> None:
     """Adds bytes of one line. Neighbouring lanes mostly share a stripe."""
     stripe, count = line // STRIPE_LINES, footprint.count
@@ -69,6 +77,43 @@ def add_line(footprint: Footprint, line: int, mask: int) -> None:
         footprint.highest = max(footprint.highest, stripe)
         footprint.count = count = count + 1
     footprint.masks[count - 1, line % STRIPE_LINES] |= mask
+
+
+@contextmanager
+def filling(footprint: Value, size: Value) -> Iterator[Callable[[Value], None]]:
+    """Emits the filling of the empty footprint at an address, with what `add_line` would make.
+
+    It yields a function that adds `size` bytes of one line, given the first. The entry under way
+    stays in a register, since changing one of its masks in memory would stall the CPU.
+    """
+    fields = {name: footprint + 8 * field.word for name, field in Footprint.fields.items()}
+    stripes, masks = (fields[name].load(I64, 0) for name in ("stripes", "masks"))
+    last, current, highest = (Variable(size.like(-1)) for _ in range(3))
+    lowest, lines = Variable(size.like(1 << 31)), lane_numbers(size.builder, STRIPE_LINES)
+    entry = Variable(constant(size.builder, I16, 0, STRIPE_LINES))
+    mask = (size.like(1) << size.min(LINE_BYTES)) - 1
+
+    def add(byte: Value) -> None:
+        stripe, line = byte >> _shift(STRIPE_BYTES), byte >> _shift(LINE_BYTES) & STRIPE_LINES - 1
+        is_new = ~stripe.equals(current.get())
+        own = (mask << (byte & LINE_BYTES - 1)).to(I16).spread(STRIPE_LINES)
+        kept = entry.get() & (is_new.to(I16, unsigned=True) - 1)
+        entry.set(kept | lines.equals(line.to(I16)).select(own, 0))
+        last.set(last.get() + is_new.to(I64, unsigned=True))
+        (stripes + last.get() * 4).store(stripe.to(I32))
+        (masks + last.get() * (2 * STRIPE_LINES)).store(entry.get())
+        current.set(stripe)
+        lowest.set(lowest.get().min(stripe))
+        highest.set(highest.get().max(stripe))
+
+    yield add
+    fields["count"].store(last.get() + 1)
+    fields["lowest"].store(lowest.get())
+    fields["highest"].store(highest.get())
+
+
+def _shift(size: int) -> int:
+    return size.bit_length() - 1
 
 
 @inlined

@@ -22,6 +22,8 @@ from tcsim.machine.shadow import (
     Shadow,
     Track,
     first_byte,
+    latest_stamp_within,
+    settle,
     site_of,
 )
 from tcsim.numerics.jit import inlined, internal
@@ -196,10 +198,16 @@ def find_conflict(
     for index in range(shadow.track_count):
         track = shadow.tracks[index]
         start = track.cta * shadow.lines_per_cta
-        overlaps = first_line < start + track.end_line and start + track.first_line < end_line
-        if not (overlaps and _may_clash(pair, track)):
+        first, end = (
+            max(first_line - start, track.first_line),
+            min(end_line - start, track.end_line),
+        )
+        if first >= end or not _may_clash(pair, track):
             continue
-        pair.earlier_access, pair.earlier_role = track.access, role_of(track.agent)
+        latest = latest_stamp_within(shadow, index, first, end)
+        if not latest:
+            continue
+        pair.earlier_access, pair.earlier_role = track.access, track.role
         pair.same_warp = pair.earlier_role != Role.DELIVERY and warp_of(track.agent) == issuer.agent
         ordered = known_to_all(clocks, Clock.ORDERED, issuer, track.agent)
         if pair.follows:
@@ -207,19 +215,19 @@ def find_conflict(
         safe = _fenced_up_to(clocks, issuer, pair, track.agent, ordered)
         if safe < ordered and pair.earlier_role != Role.WARP:
             # Compilers often omit these fences, so stop at the first such mark, for speed.
-            if not conflict.rank and track.latest_stamp > safe:
+            if not conflict.rank and latest > safe:
                 _search(
                     shadow, clocks, index, footprint, origin, pair, ordered, safe, conflict, True
                 )
             safe = ordered
-        if track.latest_stamp > safe:
+        if latest > safe:
             _search(shadow, clocks, index, footprint, origin, pair, ordered, safe, conflict, False)
 
 
 @inlined
 def _may_clash(pair: Pair, track: Track) -> bool:
     """Returns whether the new access and the track's accesses can race, given their kinds."""
-    earlier, later, role = track.access, pair.access, role_of(track.agent)
+    earlier, later, role = track.access, pair.access, track.role
     keeps_its_own_order = role not in (Role.TENSOR_COPY, Role.TENSOR_SHIFT, Role.DELIVERY)
     if track.agent == pair.agent and keeps_its_own_order:
         return False
@@ -272,6 +280,8 @@ def _search(
 ) -> None:
     """Judges the track's marks that share bytes with the footprint and are later than `safe`."""
     track, lines_per_cta = shadow.tracks[index], shadow.lines_per_cta
+    if footprint.in_tensor_memory:
+        settle(shadow, index)
     awaited = 0  # the last stamp of this asynchronous work that its own warp has waited for
     if pair.earlier_role != Role.DELIVERY:
         awaited = clocks.known[Clock.ORDERED, warp_of(track.agent), track.agent]

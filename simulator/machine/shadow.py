@@ -13,16 +13,25 @@ from numpy.typing import NDArray
 from tcsim.isa.errors import NotModelled
 from tcsim.isa.tensor_map import SWIZZLES
 from tcsim.machine import stripes
-from tcsim.machine.agents import AGENTS_PER_CTA
+from tcsim.machine.agents import AGENTS_PER_CTA, Role, role_of
 from tcsim.machine.causes import Cause
 from tcsim.machine.faults import Access, Issuer, report
-from tcsim.machine.footprints import LINE_BYTES, STRIPE_LINES, Footprint, first_line_of, masks_at
+from tcsim.machine.footprints import (
+    LINE_BYTES,
+    STRIPE_LINES,
+    WHOLE_LINE,
+    Footprint,
+    first_line_of,
+    masks_at,
+)
 from tcsim.numerics.jit import inlined, internal
 from tcsim.numerics.raw import erase, lowest_bit, part, untouched
 from tcsim.numerics.records import Int32s, Int64s, Record, Records
+from tcsim.numerics.routines import routine
 
 SITE_BITS = 20
 STAMP_SHIFT = LINE_BYTES + SITE_BITS
+_BLOCK_SHIFT = 6  # a block has 2**6 lines, and a stage of a pipeline has whole blocks
 _MAX_TRACKS = 8192  # a pair of CTAs cannot need as many
 
 # How a line was last written: by a store, by a plain copy, or by a tensor copy under a swizzle.
@@ -40,10 +49,16 @@ class Track(Record):
 
     cta: int
     agent: int
+    role: Role  # the agent's
     access: Access
     latest_stamp: int
     first_line: int
     end_line: int
+    # A chain of MMAs marks one accumulator again and again. Only the first really does, and the
+    # last is owed until something looks. Marks are given here without their bytes.
+    repeated: int  # the identity of that footprint, or zero
+    stored_mark: int  # the latest in tensor memory
+    owed_mark: int  # or zero
 
 
 class Shadow(Record):
@@ -53,9 +68,11 @@ class Shadow(Record):
     """
 
     lines_per_cta: int
+    tensor_line: int  # the first of a CTA's tensor memory
     written: NDArray[np.uint16]  # [line]: a mask of its bytes
     writers: Int32s  # [line]: the site of the copy that wrote it last, above its index in WRITERS
     marks: Annotated[Int64s, 2]  # [track, line of the track's CTA]
+    block_stamps: Annotated[Int32s, 2]  # [track, block of lines]: the latest of those marks' stamps
     tracks: Records[Track]
     track_count: int = 0
     track_numbers: Annotated[Int32s, 3]  # [cta, access, agent]: one more than its index, or zero
@@ -65,15 +82,17 @@ class Shadow(Record):
     doubted_cells: NDArray[np.uint32]  # what their cells held after that write
 
 
-def new_shadow(ctas: int, bytes_per_cta: int) -> Shadow:
+def new_shadow(ctas: int, bytes_per_cta: int, tensor_start: int) -> Shadow:
     agents, lines_per_cta = ctas * AGENTS_PER_CTA, bytes_per_cta // LINE_BYTES
     lines, marked_accesses = ctas * lines_per_cta, int(Access.REWRITE)
     tracks = min(ctas * marked_accesses * agents, _MAX_TRACKS)
     return Shadow(
         lines_per_cta=lines_per_cta,
+        tensor_line=tensor_start // LINE_BYTES,
         written=np.zeros(lines, np.uint16),
         writers=untouched((lines,), np.int32),
         marks=untouched((tracks, lines_per_cta), np.int64),
+        block_stamps=untouched((tracks, (lines_per_cta >> _BLOCK_SHIFT) + 1), np.int32),
         tracks=Records(Track, tracks),
         track_numbers=np.zeros((ctas, marked_accesses, agents), np.int32),
         doubted=np.zeros(lines, np.uint16),
@@ -87,6 +106,7 @@ def clear_marks(shadow: Shadow) -> None:
     for index in range(shadow.track_count):
         track = shadow.tracks[index]
         erase(part(shadow.marks[index], track.first_line, track.end_line - track.first_line))
+        erase(shadow.block_stamps[index])
         shadow.track_numbers[track.cta, track.access, track.agent] = 0
     shadow.track_count = 0
     if shadow.has_doubts:
@@ -102,6 +122,17 @@ def site_of(mark: int) -> int:
 @inlined
 def first_byte(line: int, mask: int) -> int:
     return line * LINE_BYTES + lowest_bit(mask)
+
+
+@inlined
+def latest_stamp_within(shadow: Shadow, index: int, first_line: int, end_line: int) -> int:
+    """Returns a stamp that no mark of a track exceeds, in those lines of its CTA."""
+    first, latest = first_line >> _BLOCK_SHIFT, 0
+    for stamp in part(
+        shadow.block_stamps[index], first, (end_line - 1 >> _BLOCK_SHIFT) + 1 - first
+    ):
+        latest = max(latest, stamp)
+    return latest
 
 
 @internal
@@ -123,15 +154,44 @@ def mark(
         if index < 0:
             report(issuer, _TOO_MANY_TRACKS)
             return
-        track = shadow.tracks[index]
+        track, block_stamps = shadow.tracks[index], shadow.block_stamps[index]
         lowest, highest = track.first_line, track.end_line - STRIPE_LINES
+        is_owed = footprint.in_tensor_memory and _owes(shadow, index, footprint, fresh)
         while entry < footprint.count:
             first = origin + first_line_of(footprint, entry) - cta * lines
             if not 0 <= first < lines:
                 break
-            stripes.mark((marks, index * lines + first, masks_at(footprint, entry), fresh, least))
+            if not is_owed:
+                place = index * lines + first
+                stripes.mark((marks, place, masks_at(footprint, entry), fresh, least))
+            part(block_stamps, first >> _BLOCK_SHIFT, 1)[0] = stamp
             lowest, highest, entry = min(lowest, first), max(highest, first), entry + 1
         track.latest_stamp, track.first_line, track.end_line = stamp, lowest, highest + STRIPE_LINES
+
+
+@inlined
+def _owes(shadow: Shadow, index: int, footprint: Footprint, fresh: int) -> bool:
+    """Returns whether a track can put off the marking of a footprint in tensor memory."""
+    track = shadow.tracks[index]
+    is_later = fresh >> STAMP_SHIFT > max(track.stored_mark, track.owed_mark) >> STAMP_SHIFT
+    if is_later and footprint.identity and footprint.identity == track.repeated:
+        track.owed_mark = fresh
+        return True
+    settle(shadow, index)
+    track.repeated, track.stored_mark = footprint.identity if is_later else 0, fresh
+    return False
+
+
+@routine
+def settle(shadow: Shadow, index: int) -> None:
+    """Makes the marks that a track owes."""
+    track = shadow.tracks[index]
+    stored, owed = track.stored_mark, track.owed_mark
+    if owed:
+        marks = part(shadow.marks[index], shadow.tensor_line, track.end_line - shadow.tensor_line)
+        for line in range(len(marks)):
+            marks[line] ^= stored ^ owed if marks[line] & ~WHOLE_LINE == stored else 0
+        track.stored_mark, track.owed_mark = owed, 0
 
 
 @inlined
@@ -141,8 +201,9 @@ def _track_for(shadow: Shadow, cta: int, access: Access, agent: int) -> int:
         if shadow.track_count == len(shadow.tracks):
             return -1
         track = shadow.tracks[shadow.track_count]
-        track.cta, track.access, track.agent = cta, access, agent
+        track.cta, track.access, track.agent, track.role = cta, access, agent, role_of(agent)
         track.first_line, track.end_line = shadow.lines_per_cta, 0
+        track.repeated = track.stored_mark = track.owed_mark = 0
         shadow.track_count += 1
         shadow.track_numbers[cta, access, agent] = shadow.track_count
     return int(shadow.track_numbers[cta, access, agent] - 1)

@@ -7,7 +7,7 @@ bit for each line that it finds.
 
 from tcsim.machine.footprints import STRIPE_LINES, WHOLE_LINE
 from tcsim.numerics.kernels.inline import emitted
-from tcsim.numerics.kernels.vectors import I8, I16, I32, I64, Value
+from tcsim.numerics.kernels.vectors import I8, I16, I32, I64, Value, Variable, constant, loop
 
 
 def _as_bits(found: Value) -> Value:
@@ -29,6 +29,17 @@ def marked_from(marks: Value, first: Value, masks: Value, least: Value) -> Value
 def unwritten(written: Value, first: Value, masks: Value) -> Value:
     """Finds the lines in which some of the bytes are not written."""
     return _as_bits(~(_masks(masks) & ~_masks(written + first * 2)).equals(0))
+
+
+@emitted
+def are_written(written: Value, stripes: Value, masks: Value, count: Value) -> Value:
+    """Tells whether `unwritten` would find nothing in any of a footprint's entries."""
+    missing = Variable(constant(count.builder, I16, 0, STRIPE_LINES))
+    with loop(0, count) as entry:
+        stripe = (stripes + entry * 4).load(I32, 0).to(I64)
+        found = _masks(written + stripe * (2 * STRIPE_LINES))
+        missing.set(missing.get() | _masks(masks + entry * (2 * STRIPE_LINES)) & ~found)
+    return missing.get().equals(0).all().to(I64, unsigned=True)
 
 
 @emitted

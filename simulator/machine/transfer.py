@@ -10,9 +10,10 @@ from tcsim.machine.faults import Issuer, Operand
 from tcsim.numerics.arrays import Array
 from tcsim.numerics.jit import compiled, inlined
 from tcsim.numerics.kernels.inline import emitted, matrix_at
+from tcsim.numerics.kernels.transposed import Blocks, blocks_of
 from tcsim.numerics.kernels.vectors import I8, I32, I64, INTEGER_OF_BYTES, Value, branches, loop
 from tcsim.numerics.kernels.workspace import GATHERED, GATHERED_BYTES, GATHERED_MATRICES
-from tcsim.numerics.raw import view
+from tcsim.numerics.raw import call, start_of, view
 from tcsim.numerics.records import Bytes, Int32s, Record, empty
 from tcsim.numerics.routines import routine
 
@@ -33,6 +34,7 @@ class Places(Record):
     # If not zero, a piece takes its 32-bit words in turn from so many runs, each with an entry of
     # the table. A run is the low halves of RUN_WORDS 64-bit words, as in a kernel's registers.
     runs: int = 0
+    blocks: Blocks = Blocks()  # a quicker way to move the same elements, if they are transposed
 
 
 def places_of(bit_numbers: Array, bits: int, register_bits: int = 0) -> Places:
@@ -48,7 +50,8 @@ def places_of(bit_numbers: Array, bits: int, register_bits: int = 0) -> Places:
             break
         table, bits = table[:, ::2], 2 * bits
     flat = np.ascontiguousarray(table, np.int32).reshape(-1)
-    return Places(table=flat, count=table.shape[1], bits=bits)
+    blocks = blocks_of(flat, bits) if len(table) == 1 and not register_bits else Blocks()
+    return Places(table=flat, count=table.shape[1], bits=bits, blocks=blocks)
 
 
 @inlined
@@ -66,7 +69,9 @@ def bytes_in(places: Places) -> int:
 @routine
 def gather(storage: int, places: Places, matrix: int) -> None:
     """Fills a matrix from the first copy of each element."""
-    if places.runs:
+    if places.blocks.kernel:
+        _move_blocks(True, storage, places.blocks, matrix)
+    elif places.runs:
         _gather_runs((storage, places.table, places.count, places.runs, matrix))
     else:
         _gather_at((storage, places.table, places.count, places.bits, matrix))
@@ -75,10 +80,18 @@ def gather(storage: int, places: Places, matrix: int) -> None:
 @routine
 def scatter(matrix: int, places: Places, storage: int) -> None:
     """Writes a matrix to every copy of each element."""
-    if places.runs:
+    if places.blocks.kernel:
+        _move_blocks(False, storage, places.blocks, matrix)
+    elif places.runs:
         _scatter_runs((matrix, places.count, places.table, places.runs, storage))
     else:
         _scatter_at((matrix, places.count, places.table, len(places.table), places.bits, storage))
+
+
+@inlined
+def _move_blocks(gathers: int, storage: int, blocks: Blocks, matrix: int) -> None:
+    table, count = start_of(blocks.table), len(blocks.table)
+    call(blocks.kernel, (int(gathers), storage, table, count, blocks.columns, matrix, 0, 0))
 
 
 @inlined

@@ -92,6 +92,10 @@ class Geometry:
         """Returns a special register in one cluster, as an array [rank, warp, lane] or less."""
         return SPECIAL_REGISTERS[name](self, _Thread(index, *self._threads))
 
+    def special_of_cta(self, name: str, index: int, rank: int) -> int:
+        """Returns a special register that is the same in all threads of a CTA."""
+        return int(SPECIAL_REGISTERS[name](self, _Thread(index, rank, 0, 0)))
+
     @cached_property
     def _threads(self) -> tuple[Any, ...]:
         return tuple(np.ogrid[: self.ctas, : self.warps, :WARP_SIZE])

@@ -82,15 +82,15 @@ def _undefined_nibble(form: Mma, metadata: Layout) -> Cause:
 
 
 @routine
-def multiply(issuer: Issuer, arithmetic: Arithmetic, addend: int) -> bool:
-    """Fills the workspace's D, and returns False if a fault has prevented that.
+def multiply(issuer: Issuer, arithmetic: Arithmetic, addend: int, first_row: int = 0) -> bool:
+    """Fills the workspace's D from a row on, and returns False if a fault has prevented that.
 
     `addend` is the address of C, or zero for none. It may be D's own if C is as wide as D.
     """
     report_each(issuer, arithmetic.cautions)
     if len(arithmetic.nibble_places) and not _find_positions(issuer, arithmetic):
         return False
-    for top in range(0, arithmetic.m, TILE_ROWS):
+    for top in range(first_row, arithmetic.m, TILE_ROWS):
         if not multiply_tile(
             arithmetic.plan[0],
             issuer.workspace,

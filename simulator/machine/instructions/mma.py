@@ -10,12 +10,20 @@ from tcsim.isa.targets import Target
 from tcsim.machine import transfer
 from tcsim.machine.causes import assumption
 from tcsim.machine.faults import Issuer, Operand, report
-from tcsim.machine.fragments import Fragment, Placement, fragment, register_places, warps_of
+from tcsim.machine.fragments import (
+    IN_ARRAYS,
+    Fragment,
+    Placement,
+    fragment,
+    register_places,
+    warps_of,
+)
 from tcsim.machine.incidents import operand_name
-from tcsim.machine.instructions import arithmetic
+from tcsim.machine.instructions import arithmetic, direct
 from tcsim.machine.instructions.arithmetic import Arithmetic
+from tcsim.machine.instructions.direct import Direct
 from tcsim.machine.transfer import SPARE, Places, bytes_in, matrix_of
-from tcsim.numerics.jit import inlined, internal
+from tcsim.numerics.jit import inlined
 from tcsim.numerics.model import model_for
 from tcsim.numerics.raw import view
 from tcsim.numerics.records import Int64s, Record, Records, empty
@@ -44,12 +52,15 @@ class Part(Record):
     inputs: Records[Held]  # all but C
     addend: Held
     result: Held
+    direct: Direct
 
 
 class Plan(Record):
     arithmetic: Arithmetic
     parts: Records[Part]
     warps: int
+    rows: int  # of each part
+    c_is_like_d: bool  # so that D can replace it in the workspace
 
 
 class RegisterAddresses(Record):
@@ -89,18 +100,40 @@ def prepare(
     fragments, parts = fragments_of(form, target, selectors), []
     if not a_in_registers:
         del fragments[Operand.A]
+    metadata = fragments[Operand.METADATA].layout if form.sparse else None
+    model = model_for(form, target)
+    product = arithmetic.prepare(form, model, fragments[Operand.D].shape, metadata)
     for part in range(fragments[Operand.D].parts):
         held = {x: _held(x, found, part, placement) for x, found in fragments.items()}
         addend, result = held.pop(Operand.C), held.pop(Operand.D)
         inputs = Records.of(Held, list(held.values()))
-        parts.append(Part(inputs=inputs, addend=addend, result=result))
-    metadata = fragments[Operand.METADATA].layout if form.sparse else None
-    shape = fragments[Operand.D].shape
+        quick = Direct()
+        if _may_be_direct(form, placement):
+            factors = None
+            if Operand.B in held and not _d_overlaps(placement, Operand.A, Operand.B):
+                factors = held[Operand.A].places, held[Operand.B].places
+            quick = direct.prepare(model.recipe, product, addend.places, result.places, factors)
+        parts.append(Part(inputs=inputs, addend=addend, result=result, direct=quick))
     return Plan(
-        arithmetic=arithmetic.prepare(form, model_for(form, target), shape, metadata),
+        arithmetic=product,
         parts=Records.of(Part, parts),
         warps=warps_of(form, target),
+        rows=product.m,
+        c_is_like_d=form.c is form.d,
     )
+
+
+def _may_be_direct(form: Mma, placement: Placement) -> bool:
+    if placement == IN_ARRAYS:  # a warp's product is too short to repay the compilation
+        return form.family.uses_descriptors
+    is_in_place = placement.uses(Operand.C) == placement.uses(Operand.D)
+    has_no_repeats = len(set(placement.uses(Operand.D))) == len(placement.uses(Operand.D))
+    return has_no_repeats and (is_in_place or not _d_overlaps(placement, Operand.C))
+
+
+def _d_overlaps(placement: Placement, *others: Operand) -> bool:
+    results = set(placement.uses(Operand.D))
+    return any(results.intersection(placement.uses(operand)) for operand in others)
 
 
 def _held(operand: Operand, found: Fragment, part: int, placement: Placement) -> Held:
@@ -122,33 +155,57 @@ def run(issuer: Issuer, plan: Plan, registers: RegisterAddresses) -> None:
     adds = registers.addresses[Operand.C] != 0
     for index in range(len(plan.parts)):
         part = plan.parts[index]
-        gather_inputs(issuer, plan, part, registers)
-        addend = matrix_of(issuer, Operand.C) if adds else 0
-        if adds:
-            gather(plan, part.addend, registers, addend)
-        if not arithmetic.multiply(issuer, plan.arithmetic, addend):
+        if not direct.reads_registers(part.direct):
+            gather_inputs(issuer, plan, part, registers)
+        if not accumulate(issuer, plan, part, registers, adds):
             return
-        scatter_result(issuer, plan, part, registers)
 
 
-@internal
+@inlined
+def accumulate(
+    issuer: Issuer, plan: Plan, part: Part, registers: RegisterAddresses, adds: bool
+) -> bool:
+    """Multiplies the inputs into D's registers. Returns False if a fault has prevented that."""
+    c, d = registers.addresses[Operand.C] if adds else 0, registers.addresses[Operand.D]
+    warp_bytes = registers.warp_bytes or part.result.warp_bytes
+    done = direct.multiply(issuer, part.direct, c, d, plan.warps, warp_bytes)
+    return done == plan.rows or _finish(issuer, plan, part, registers, adds, done) != 0
+
+
+@routine
+def _finish(
+    issuer: Issuer, plan: Plan, part: Part, registers: RegisterAddresses, adds: bool, done: int
+) -> bool:
+    """Does the rest of `accumulate`, after the rows that the direct product has done."""
+    if direct.reads_registers(part.direct):
+        gather_inputs(issuer, plan, part, registers)
+    addend = matrix_of(issuer, Operand.D if plan.c_is_like_d else Operand.C) if adds else 0
+    if adds:
+        _gather(plan, part.addend, registers, addend)
+    if not arithmetic.multiply(issuer, plan.arithmetic, addend, done):
+        return False
+    _scatter_result(issuer, plan, part, registers)
+    return True
+
+
+@routine
 def gather_inputs(issuer: Issuer, plan: Plan, part: Part, registers: RegisterAddresses) -> None:
     for index in range(len(part.inputs)):
         held = part.inputs[index]
-        gather(plan, held, registers, matrix_of(issuer, held.operand))
+        _gather(plan, held, registers, matrix_of(issuer, held.operand))
         if held.padding and _has_padding_set(issuer, held, registers):
             report(issuer, held.padding_is_set)
 
 
 @inlined
-def gather(plan: Plan, held: Held, registers: RegisterAddresses, matrix: int) -> None:
+def _gather(plan: Plan, held: Held, registers: RegisterAddresses, matrix: int) -> None:
     for warp in range(plan.warps):
         rows = matrix + warp * bytes_in(held.places)
         transfer.gather(_registers_of(held, registers, warp), held.places, rows)
 
 
 @inlined
-def scatter_result(issuer: Issuer, plan: Plan, part: Part, registers: RegisterAddresses) -> None:
+def _scatter_result(issuer: Issuer, plan: Plan, part: Part, registers: RegisterAddresses) -> None:
     held = part.result
     for warp in range(plan.warps):
         rows = matrix_of(issuer, Operand.D) + warp * bytes_in(held.places)

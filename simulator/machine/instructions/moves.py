@@ -12,16 +12,18 @@ from tcsim.isa.errors import held_warnings
 from tcsim.isa.instructions import Instruction, MatrixMove, WmmaAccess
 from tcsim.isa.targets import WARP_SIZE, Feature, Target
 from tcsim.machine import transfer
-from tcsim.machine.accesses import add_bytes, locate, touch, void_of
+from tcsim.machine.accesses import locate, touch, void_of
 from tcsim.machine.causes import Cause, causes_of
 from tcsim.machine.faults import Access, Issuer, Operand, is_stopped, report, report_each
 from tcsim.machine.footprints import LINE_BYTES
 from tcsim.machine.fragments import Placement, register_places, whole_registers
+from tcsim.machine.lane_vectors import copy_line
 from tcsim.machine.rules import Rule
 from tcsim.machine.state import State
 from tcsim.machine.transfer import SPARE, Places, bytes_in, matrix_of, places_of
-from tcsim.numerics.jit import internal
-from tcsim.numerics.raw import copy_bytes, same_bytes, start_of, zero_bytes
+from tcsim.machine.warp_accesses import APART, add_lanes, find_hosts
+from tcsim.numerics.jit import inlined, internal
+from tcsim.numerics.raw import copy_bytes, part, same_bytes, start_of, zero_bytes
 from tcsim.numerics.records import Int64s, Record
 from tcsim.numerics.routines import routine
 
@@ -42,6 +44,7 @@ class Plan(Record):
     strided: bool  # lines lie a stride apart, as for wmma; else each has its own lane's address
     element_bits: int
     in_lines: Places  # the matrix, in its lines laid end to end
+    lines_are_rows: bool  # so that those places are the matrix itself
     in_registers: Places
     padded_registers: Places  # those that a load clears first, as its elements do not fill them
     cautions: Int64s
@@ -77,6 +80,8 @@ def prepare(form: MatrixMove | WmmaAccess, target: Target, placement: Placement)
         strided=isinstance(form, WmmaAccess),
         element_bits=layout.format.bits,
         in_lines=in_lines,
+        lines_are_rows=in_lines.bits % 8 == 0
+        and np.array_equal(in_lines.table, in_lines.bits * np.arange(in_lines.count)),
         in_registers=placement.move(Operand.D, in_array, layout.space),
         padded_registers=placement.move(Operand.D, padded, layout.space),
         cautions=_cautions(form, layout),
@@ -108,7 +113,7 @@ def _cautions(form: Instruction, layout: Layout) -> Int64s:
 def run(state: State, issuer: Issuer, plan: Plan, registers: int, stride: int) -> None:
     """Moves a matrix at the addresses in `state.lane_addresses[0]`. `stride` counts elements."""
     report_each(issuer, plan.cautions)
-    matrix, staging, size = matrix_of(issuer, SPARE), start_of(state.staging), plan.line_bytes
+    matrix, staging = matrix_of(issuer, SPARE), start_of(state.staging)
     access = Access.READ
     _locate_lines(state, issuer, plan, stride)
     if plan.stores:
@@ -118,38 +123,46 @@ def run(state: State, issuer: Issuer, plan: Plan, registers: int, stride: int) -
         access = Access.WRITE if _changes_memory(state, plan) else Access.REWRITE
     if is_stopped(issuer):
         return
-    for line in range(plan.lines):
-        for offset in range(0, size, LINE_BYTES):
-            add_bytes(state, state.footprint, state.hosts[line] + offset, size)
+    add_lanes(state, state.footprint, (1 << plan.lines) - 1, plan.line_bytes)
     touch(state, issuer, state.footprint, access, issuer.agent)
     if is_stopped(issuer):
         return
+    _copy_lines(state, plan)
     if plan.stores:
-        for line in range(plan.lines):
-            copy_bytes(state.hosts[line], staging + line * size, size)
         return
-    for line in range(plan.lines):
-        if size == LINE_BYTES:  # a constant size needs no call
-            copy_bytes(staging + line * size, state.hosts[line], LINE_BYTES)
-        else:
-            copy_bytes(staging + line * size, state.hosts[line], size)
     if plan.padded_registers.count:
         zero_bytes(matrix, bytes_in(plan.padded_registers))
         transfer.scatter(matrix, plan.padded_registers, registers)
-    transfer.gather(staging, plan.in_lines, matrix)
-    transfer.scatter(matrix, plan.in_registers, registers)
+    if not plan.lines_are_rows:
+        transfer.gather(staging, plan.in_lines, matrix)
+    transfer.scatter(staging if plan.lines_are_rows else matrix, plan.in_registers, registers)
 
 
 @internal
 def _locate_lines(state: State, issuer: Issuer, plan: Plan, stride: int) -> None:
     """Fills `state.hosts`, and leaves each line's address in `state.lane_addresses[0]`."""
-    addresses, size = state.lane_addresses[0], plan.line_bytes
-    for line in range(plan.checked_lines):
-        if plan.strided:
-            addresses[line] = addresses[0] + (line * stride * plan.element_bits >> 3)
-        lane, alignment = 0 if plan.strided else line, min(size, LINE_BYTES)
-        host = locate(state, issuer, lane, addresses[line], size, alignment, plan.stores)
-        state.hosts[line] = host
+    addresses, size, count = state.lane_addresses[0], plan.line_bytes, plan.checked_lines
+    first, stride_bits, alignment = addresses[0], stride * plan.element_bits, min(size, LINE_BYTES)
+    for line in range(count if plan.strided else 0):
+        addresses[line] = first + (line * stride_bits >> 3)
+    if find_hosts(state, (1 << count) - 1, size, alignment, plan.stores) == APART:
+        for line in range(count):
+            lane = 0 if plan.strided else line
+            host = locate(state, issuer, lane, addresses[line], size, alignment, plan.stores)
+            state.hosts[line] = host
+
+
+@inlined
+def _copy_lines(state: State, plan: Plan) -> None:
+    """Copies the lines from the staging area for a store, and to it for a load."""
+    size, stores, staged = plan.line_bytes, plan.stores, start_of(state.staging)
+    for host in part(state.hosts, 0, plan.lines):
+        target, source = (host, staged) if stores else (staged, host)
+        if size == LINE_BYTES:
+            copy_line((target, source))
+        else:
+            copy_bytes(target, source, size)
+        staged += size
 
 
 @internal

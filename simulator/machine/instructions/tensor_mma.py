@@ -9,7 +9,7 @@ from tcsim.machine import clocks, regions
 from tcsim.machine.agents import PIPELINED, Role, queue_of
 from tcsim.machine.causes import Cause, assumption
 from tcsim.machine.faults import Access, Issuer, Operand, is_stopped, report, report_each
-from tcsim.machine.instructions import arithmetic, tensor_moves
+from tcsim.machine.instructions import arithmetic, direct, tensor_moves
 from tcsim.machine.instructions.cta_groups import check_group, record_group
 from tcsim.machine.instructions.memory_operands import MemoryOperand, check_reads, record_reads
 from tcsim.machine.instructions.tensor_mma_plan import CollectorUse, Plan, Scaling
@@ -58,7 +58,7 @@ def run(state: State, issuer: Issuer, plan: Plan, adds: bool) -> None:
         report(issuer, _COPIES_DIFFER, operand=differing)
         multiplied = _multiply_by_quarters(state, issuer, plan, adds)
     else:
-        multiplied = _multiply(state, issuer, plan, adds)
+        multiplied = _multiply_at_once(state, issuer, plan, adds)
     if not multiplied:
         return
     _update_collector(state, issuer, plan)
@@ -68,7 +68,6 @@ def run(state: State, issuer: Issuer, plan: Plan, adds: bool) -> None:
         regions.record(state, issuer, plan.new_d, Access.READ, queue)
     regions.record(state, issuer, plan.new_d, Access.WRITE, queue)
     clocks.enqueue(state.clocks, queue, _FOLLOWS)
-    regions.scatter(state, issuer, matrix_of(issuer, Operand.D), plan.new_d)
     if plan.d_is_f16:
         regions.doubt_upper_halves(state, issuer, plan.new_d)
     if plan.shifts_a:
@@ -128,20 +127,37 @@ def _input_whose_copies_differ(issuer: Issuer, plan: Plan) -> Operand:
     return Operand.NONE
 
 
+@internal
+def _multiply_at_once(state: State, issuer: Issuer, plan: Plan, adds: bool) -> bool:
+    """Updates D from the first copy of each gathered input."""
+    _modify_inputs(issuer, plan)
+    storage = regions.storage_of(state, issuer, plan.new_d)
+    done = direct.multiply(issuer, plan.direct, storage if adds else 0, storage)
+    if done < plan.arithmetic.m:
+        if not _multiply(state, issuer, plan, adds, done):
+            return False
+        regions.scatter(state, issuer, matrix_of(issuer, Operand.D), plan.new_d)
+    return True
+
+
 @routine
-def _multiply(state: State, issuer: Issuer, plan: Plan, adds: bool) -> bool:
-    """Computes the workspace's D from the first copy of each gathered input."""
+def _modify_inputs(issuer: Issuer, plan: Plan) -> None:
     for index in range(len(plan.inputs)):
         found = plan.inputs[index]
         negate(matrix_of(issuer, found.operand), found.size, found.signs)
         if found.operand == Operand.B:
             _zero_columns(issuer, plan, found)
+
+
+@routine
+def _multiply(state: State, issuer: Issuer, plan: Plan, adds: bool, first_row: int) -> bool:
+    """Computes the workspace's D, from a row on."""
     addend = matrix_of(issuer, Operand.D) if adds else 0
     if adds:
         regions.gather(state, issuer, plan.old_d, addend)
         if plan.scaling.exponent:
             addend = _scale_old_d(issuer, plan)
-    return arithmetic.multiply(issuer, plan.arithmetic, addend)
+    return arithmetic.multiply(issuer, plan.arithmetic, addend, first_row)
 
 
 @inlined
@@ -186,17 +202,18 @@ def _scaled(issuer: Issuer, scaling: Scaling, bits: int) -> int:
 
 @internal
 def _multiply_by_quarters(state: State, issuer: Issuer, plan: Plan, adds: bool) -> bool:
-    """Computes the workspace's D where copies differ: each 32 lanes read their own copy."""
+    """Updates D where copies differ: each 32 lanes read their own copy."""
     size, d, total = plan.arithmetic.result_bytes, matrix_of(issuer, Operand.D), state.staging
     for quarter in range(WARPGROUP_WARPS * plan.cta_group):
         for index in range(len(plan.inputs)):
             _gather_copy(state, issuer, plan.inputs[index], quarter)
-        if not _multiply(state, issuer, plan, adds):
+        _modify_inputs(issuer, plan)
+        if not _multiply(state, issuer, plan, adds, 0):
             return False
         for element in range(len(plan.d_quarters)):
             if plan.d_quarters[element] == quarter:
                 poke(start_of(total) + element * size, size, peek(d + element * size, size))
-    copy_bytes(d, start_of(total), len(plan.d_quarters) * size)
+    regions.scatter(state, issuer, start_of(total), plan.new_d)
     return True
 
 

@@ -23,8 +23,9 @@ from tcsim.isa.zero_column_mask import ZeroColumnMask
 from tcsim.machine.causes import assumption, causes_of
 from tcsim.machine.faults import Operand
 from tcsim.machine.incidents import operand_name
-from tcsim.machine.instructions import arithmetic, tensor_moves
+from tcsim.machine.instructions import arithmetic, direct, tensor_moves
 from tcsim.machine.instructions.arithmetic import Arithmetic
+from tcsim.machine.instructions.direct import Direct
 from tcsim.machine.instructions.memory_operands import MemoryOperand, memory_operand
 from tcsim.machine.regions import Region, new_region, region_of
 from tcsim.machine.state import COLLECTORS
@@ -73,6 +74,7 @@ class Scaling(Record):
 class Plan(Record):
     cta_group: int
     arithmetic: Arithmetic
+    direct: Direct = Direct()
     inputs: Records[MemoryOperand]
     old_d: Region
     new_d: Region  # without the lanes that are disabled
@@ -131,6 +133,10 @@ def prepare(form: Tcgen05Mma, target: Target, given: Operands) -> Plan:
     )
     if enabled is not None:
         plan.new_d = new_region(d.bit_numbers, d.format.bits, target, TENSOR, enabled)
+    elif not scaling.exponent:
+        plan.direct = direct.prepare(
+            model.recipe, plan.arithmetic, plan.old_d.places, plan.new_d.places
+        )
     for found, layout in zip(inputs, placed.values(), strict=True):
         if found.copies > 1:
             found.quarters, plan.d_quarters = _quarters(layout), _quarters(d)

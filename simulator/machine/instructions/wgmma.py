@@ -14,7 +14,7 @@ from tcsim.machine.agents import wgmma_queue_of
 from tcsim.machine.causes import Cause
 from tcsim.machine.faults import Access, Issuer, Operand, is_stopped, report
 from tcsim.machine.fragments import Placement
-from tcsim.machine.instructions import arithmetic, mma
+from tcsim.machine.instructions import mma
 from tcsim.machine.instructions.memory_operands import (
     MemoryOperand,
     check_reads,
@@ -119,12 +119,8 @@ def run(state: State, issuer: Issuer, plan: Plan, warpgroup: Warpgroup, adds: bo
         tile = plan.tiles[index]
         regions.gather(state, issuer, tile.region, matrix_of(issuer, tile.operand))
         negate(matrix_of(issuer, tile.operand), tile.size, tile.signs)
-    addend = matrix_of(issuer, Operand.D) if adds else 0
-    if adds:
-        mma.gather(product, part.addend, registers, addend)
-    if not arithmetic.multiply(issuer, product.arithmetic, addend):
+    if not mma.accumulate(issuer, product, part, registers, adds):
         return
-    mma.scatter_result(issuer, product, part, registers)
     record_reads(state, issuer, plan.tiles, queue)
     _lend_registers(state, issuer, plan, warpgroup, queue)
     state.clocks.now[queue] += 1

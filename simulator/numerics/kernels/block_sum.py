@@ -29,7 +29,7 @@ def block_sum(
 ) -> Value:
     """Emits one step of `BlockSum`, which adds the products `ks` to `c`, and returns the sum."""
     tame = tame and rule.fraction_bits <= _MAX_INTEGER_FRACTION_BITS
-    largest = reduce(Value.max, map(terms.exponent, ks)).to(I32)
+    largest = terms.largest_exponent(ks)
     scale_exponent = scales.exponent(0).to(I32) if scales else largest.like(0)
     top = (largest + scale_exponent).max(_floor(rule, tame)).max(_c_exponent(rule, c, terms, tame))
     shift = rule.fraction_bits - top + scale_exponent

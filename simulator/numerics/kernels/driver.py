@@ -7,7 +7,7 @@ from llvmlite import ir
 from numpy.typing import NDArray
 
 from tcsim.isa.errors import NotModelled
-from tcsim.numerics.jit import compiled
+from tcsim.numerics.jit import compiled, inlined
 from tcsim.numerics.kernels import coding
 from tcsim.numerics.kernels import workspace as ws
 from tcsim.numerics.kernels.inline import address_of, emitted, emitted_variadic, matrix_at
@@ -44,6 +44,12 @@ def _halved(bits: Value) -> Value:
 _min, _add_chain = emitted(Value.min), emitted(coding.add_chain)
 
 
+@inlined
+def flushes_subnormals() -> bool:
+    # Half of three least subnormals rounds to two of them, unless this thread flushes them.
+    return _halved((3,)) != 2
+
+
 def flushing_error() -> NotModelled:
     return NotModelled(
         "This thread flushes subnormal numbers to zero, so exact results are out of reach. "
@@ -77,8 +83,7 @@ def multiply_tile(
 
     Returns False, and computes nothing, if this thread flushes subnormals to zero.
     """
-    # Half of three least subnormals rounds to two of them, unless this thread flushes them.
-    if _halved((3,)) != 2:
+    if flushes_subnormals():
         return False
     base = address_of((workspace,))
     rows, right = _min((TILE_ROWS, m - top)), _min((left + TILE_COLUMNS, n))

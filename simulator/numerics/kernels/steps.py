@@ -90,7 +90,7 @@ def advance(
         places = [panel + ((row + x) * LANES + column) * size for x in range(ws.ROW_GROUP)]
         total = Variable(joined([place.load(type, lanes) for place in places]))
         if isinstance(rule, BlockSum | WidenedFp8 | DoubleChain | AmdSum):
-            with branches((tame_operands > 0) & _is_tame(total.get()).all()) as (fast, general):
+            with branches((tame_operands > 0) & is_tame(total.get()).all()) as (fast, general):
                 with fast:
                     walk(row, column, total, tame=True)
                 with general:
@@ -101,7 +101,7 @@ def advance(
             place.store(total.get().pick(range(index * lanes, (index + 1) * lanes)))
 
 
-def _is_tame(c: Value) -> Value:
+def is_tame(c: Value) -> Value:
     if c.element == DOUBLE:
         return ~c.is_nan()
     low, high = ws.TAME_ACCUMULATOR

@@ -1,6 +1,8 @@
 """A kernel's view of the decoded operands: a few rows of A against a few columns of B."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import reduce
 
 from tcsim.numerics.kernels import workspace as ws
 from tcsim.numerics.kernels.vectors import (
@@ -32,7 +34,7 @@ class Terms:
     lanes: int  # the columns that are taken at once
     picks: Value | None = None
 
-    def _indices(self, k: int) -> list[tuple[Value, Value]]:
+    def indices(self, k: int) -> list[tuple[Value, Value]]:
         """Returns, for each row, the indices of product k's factors in A and in B."""
         first = self.row * ws.SLAB + self.start
         in_a = [first + (row * ws.SLAB + k) for row in range(ws.ROW_GROUP)]
@@ -42,7 +44,7 @@ class Terms:
         return [(x, (self.picks + x * 4).load(I32, 0).to(I64) + self.column) for x in in_a]
 
     def factors(self, k: int, plane: int = ws.VALUE, type: Type = FLOAT) -> tuple[Value, Value]:
-        size, lanes, indices = 8 if type == DOUBLE else 4, self.lanes, self._indices(k)
+        size, lanes, indices = 8 if type == DOUBLE else 4, self.lanes, self.indices(k)
         left = [(self.a + plane + x * size).load(type, 0).spread(lanes) for x, _ in indices]
         right = [(self.b + plane + x * size).load(type, lanes) for _, x in indices]
         return joined(left), joined(right)
@@ -54,7 +56,11 @@ class Terms:
 
     def exponent(self, k: int) -> Value:
         """Returns product k's exponent in 16-bit lanes. A zero's is below NO_EXPONENT / 2."""
-        lanes, indices = self.lanes, self._indices(k)
+        lanes, indices = self.lanes, self.indices(k)
         left = [(self.a + ws.EXPONENT + x * 4).load(I32, 0).spread(lanes // 2) for x, _ in indices]
         right = [(self.b + ws.EXPONENT + x * 2).load(I16, lanes) for _, x in indices]
         return joined(left).bitcast(I16) + joined(right)
+
+    def largest_exponent(self, ks: Iterable[int]) -> Value:
+        """Returns the largest exponent of those products, in 32-bit lanes."""
+        return reduce(Value.max, map(self.exponent, ks)).to(I32)

@@ -134,6 +134,13 @@ class Value:
         signature = ir.FunctionType(self.element, [self.element])
         return self.wrap(self.builder.asm(signature, "", "=r,0", [self.ir], True))
 
+    def folded(self, combine: Callable[["Value", "Value"], "Value"]) -> "Value":
+        """Returns the scalar that combines all lanes. Their number must be a power of two."""
+        if self.lanes == 1:
+            return self.wrap(self.builder.extract_element(self.ir, I32(0)))
+        half = self.lanes // 2
+        return combine(self.pick(range(half)), self.pick(range(half, self.lanes))).folded(combine)
+
     def all(self) -> "Value":
         return self.wrap(self.builder.bitcast(self.ir, ir.IntType(self.lanes))).equals(-1)
 
@@ -248,7 +255,7 @@ def _suffix(type: Type) -> str:
 
 
 @contextmanager
-def loop(start: Value | int, stop: Value, step: int = 1) -> Iterator[Value]:
+def loop(start: Value | int, stop: Value, step: Value | int = 1) -> Iterator[Value]:
     bounds = stop.like(start).ir, stop.ir, stop.like(step).ir
     with cgutils.for_range_slice(stop.builder, *bounds) as (index, _):
         yield stop.wrap(index)

@@ -15,7 +15,7 @@ from tcsim.numerics.arrays import Array
 from tcsim.ptx.debugging import boxes
 from tcsim.ptx.debugging.memory import NO_HOST
 from tcsim.ptx.debugging.steps import LANE_BYTES, ObservedStep, offsets_of
-from tcsim.ptx.engine import bulk, matrices, memory, tcgen05, tensor_copies
+from tcsim.ptx.engine import bulk, matrices, memory, small_copies, tcgen05, tensor_copies
 from tcsim.ptx.engine import lanes as exchanges
 from tcsim.ptx.engine.deliveries import Delivery
 from tcsim.ptx.engine.lanes import Exchanging
@@ -93,7 +93,7 @@ def _atomic(step: ObservedStep, lanes: Array) -> Transfers:
     yield Transfer(places, step.register_hosts(op.replacements, lanes, op.size), _opcode_type(step))
 
 
-@_finder_for(memory.small_copy)
+@_finder_for(small_copies.copy)
 def _small_copy(step: ObservedStep, lanes: Array) -> Transfers:
     op = step.op
     read = step.word(op.bytes_read, lanes)

@@ -4,17 +4,21 @@ A copy happens when it is issued. Whatever could tell the difference is a findin
 """
 
 from tcsim.isa.targets import WARP_SIZE
-from tcsim.machine.accesses import add_bytes, locate, touch_as_copy, void_of
+from tcsim.machine.accesses import locate, touch_as_copy, void_of
 from tcsim.machine.address_space import in_rank, rank_of
 from tcsim.machine.agents import Role, queue_of
 from tcsim.machine.causes import illegal
 from tcsim.machine.faults import Access, report
-from tcsim.machine.footprints import LINE_BYTES
+from tcsim.machine.footprints import LINE_BYTES, filling
 from tcsim.machine.instructions import mbarriers
 from tcsim.machine.instructions.mbarriers import NO_MBARRIER
+from tcsim.machine.lane_vectors import copy_line
+from tcsim.machine.state import State
 from tcsim.numerics.jit import inlined
+from tcsim.numerics.kernels.inline import emitted
+from tcsim.numerics.kernels.vectors import I32, I64, Value, loop
 from tcsim.numerics.raw import copy_bytes, peek, poke, start_of
-from tcsim.numerics.records import Record
+from tcsim.numerics.records import Int32s, Record
 from tcsim.numerics.routines import routine
 from tcsim.ptx.engine import global_memory
 from tcsim.ptx.engine.cluster import Cluster, Pieces, Warp
@@ -51,21 +55,50 @@ class Delivery(Record):
 
 
 @inlined
-def _offset_of(pieces: Pieces, index: int) -> int:
-    return int(pieces.offsets[index]) if len(pieces.offsets) else index * LINE_BYTES
+def _offset_of(offsets: Int32s, index: int) -> int:
+    return int(offsets[index]) if len(offsets) else index * LINE_BYTES
+
+
+@routine
+def _copy_pieces(state: State, pieces: Pieces, host: int, from_staging: bool) -> None:
+    """Copies between the staging area and the pieces, which lie from a host address on."""
+    offsets, step, staged = pieces.offsets, pieces.piece_bytes, start_of(state.staging)
+    for index in range(pieces.size // step):
+        place = host + _offset_of(offsets, index)
+        target, source = (place, staged) if from_staging else (staged, place)
+        if step == LINE_BYTES:
+            copy_line((target, source))
+        else:
+            copy_bytes(target, source, step)
+        staged += step
+
+
+@routine
+def _add_pieces(state: State, pieces: Pieces, host: int) -> None:
+    """Adds the pieces to `State.footprint`, if that host address lies in shared memory."""
+    first, offsets, step = host - start_of(state.memory), pieces.offsets, pieces.piece_bytes
+    if 0 <= first < len(state.memory):
+        count = pieces.size // step
+        _fill_footprint((state.footprint.location, first, offsets, len(offsets), count, step))
+
+
+@emitted
+def _fill_footprint(
+    footprint: Value, first: Value, offsets: Value, given: Value, count: Value, size: Value
+) -> None:
+    with filling(footprint, size) as add:
+        with loop(0, count.min(given)) as index:
+            add(first + (offsets + index * 4).load(I32, 0).to(I64))
+        with loop(given, count) as index:
+            add(first + index * LINE_BYTES)
 
 
 @routine
 def stage(cluster: Cluster, warp: Warp, host: int, pieces: Pieces, agent: int) -> None:
     """Fills the staging area from a host address. An agent reads it, if it is shared memory."""
-    state, step = cluster.state, pieces.piece_bytes
-    for index in range(pieces.size // step):
-        place, staged = host + _offset_of(pieces, index), start_of(state.staging) + index * step
-        if step == LINE_BYTES:  # a copy of a constant size is faster
-            copy_bytes(staged, place, LINE_BYTES)
-        else:
-            copy_bytes(staged, place, step)
-        add_bytes(state, state.footprint, place, step)
+    state = cluster.state
+    _copy_pieces(state, pieces, host, False)
+    _add_pieces(state, pieces, host)
     touch_as_copy(state, warp.issuer, state.footprint, Access.READ, agent, pieces.writer)
 
 
@@ -163,15 +196,13 @@ def _deliver_to(
         report(issuer, _FOREIGN_MBARRIER, value=rank_of(mbarrier))
         return
     index = mbarriers.find(state, issuer, lane, mbarrier)
-    for piece in range(pieces.size // step):
-        place, staged = host + _offset_of(pieces, piece), start_of(state.staging) + piece * step
-        if step == LINE_BYTES and not reduction.kernel:
-            copy_bytes(place, staged, LINE_BYTES)
-        else:
-            put(cluster, reduction, place, staged, step)
-        if index != NO_MBARRIER:
-            add_bytes(state, state.footprint, place, step)
+    for piece in range(pieces.size // step if reduction.kernel else 0):
+        place = host + _offset_of(pieces.offsets, piece)
+        put(cluster, reduction, place, start_of(state.staging) + piece * step, step)
+    if not reduction.kernel:
+        _copy_pieces(state, pieces, host, True)
     if index != NO_MBARRIER:
+        _add_pieces(state, pieces, host)
         access = Access.ATOMIC if reduction.kernel else Access.WRITE
         agent = mbarriers.delivery_agent(state, issuer, index)
         touch_as_copy(state, issuer, state.footprint, access, agent, pieces.writer)

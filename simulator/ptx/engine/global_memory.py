@@ -4,14 +4,18 @@ A handler names the bytes with `note_bytes` or `note_store`, and then says with 
 access they were.
 """
 
+from tcsim.isa.targets import WARP_SIZE
+from tcsim.machine import lane_vectors
 from tcsim.machine.accesses import void_of
 from tcsim.machine.address_space import Space, window_of
 from tcsim.machine.agents import Role, role_of
 from tcsim.machine.clocks import Clock
 from tcsim.numerics.jit import inlined
+from tcsim.numerics.raw import bit_count, lowest_bit, part, start_of
 from tcsim.numerics.routines import routine
 from tcsim.ptx.engine import flags, unwritten
 from tcsim.ptx.engine.cluster import Cluster, Warp
+from tcsim.ptx.engine.operands import has_lane
 from tcsim.ptx.races.journal import (
     VISIBLE_SHIFT,
     Reach,
@@ -31,18 +35,57 @@ def is_global(cluster: Cluster, address: int, host: int) -> bool:
     return window_of(address) == Space.GENERIC and host != void_of(cluster.state)
 
 
-@inlined
+@routine
 def note_bytes(cluster: Cluster, address: int, host: int, size: int) -> None:
     if size and is_global(cluster, address, host):
         add_stretch(cluster.journal, address, host, size)
 
 
-@inlined
+@routine
 def note_store(cluster: Cluster, address: int, host: int, size: int, source: int) -> None:
     """Notes the bytes of a plain write. `source` has them, safe from other threads."""
     if size and is_global(cluster, address, host):
         add_stretch(cluster.journal, address, host, size)
         add_values(cluster.journal, source, size)
+
+
+@routine
+def note_together(
+    cluster: Cluster, operand: int, lanes: int, size: int, distance: int, writes: bool
+) -> None:
+    """Does `note_bytes` for lanes that are together, in a row of `State.lane_addresses`.
+
+    A read leaves out a lane, or a stretch, that only repeats the one before it.
+    """
+    addresses = cluster.state.lane_addresses[operand]
+    if window_of(addresses[lowest_bit(lanes)]) != Space.GENERIC:
+        return
+    going_on = lane_vectors.stepping_by((addresses, size))
+    if not writes:
+        going_on |= lane_vectors.stepping_by((addresses, 0))
+    going_on &= lanes & lanes << 1
+    firsts, lasts, start, end = lanes & ~going_on, lanes & ~(going_on >> 1), 0, 0
+    while firsts:
+        previous = start, end
+        start, end = addresses[lowest_bit(firsts)], addresses[lowest_bit(lasts)] + size
+        firsts, lasts = firsts & firsts - 1, lasts & lasts - 1
+        if writes or start != previous[0] or end != previous[1]:
+            add_stretch(cluster.journal, start, start + distance, end - start)
+
+
+@inlined
+def note_staged(cluster: Cluster, lanes: int, size: int, are_together: bool) -> None:
+    """Notes what those lanes have stored from the staging area, in the bytes just noted."""
+    state, staged = cluster.state, start_of(cluster.state.staging)
+    if are_together:
+        if open_entry(cluster.journal).stretch_count:
+            add_values(cluster.journal, staged, size * bit_count(lanes))
+        return
+    for lane in range(WARP_SIZE):
+        if has_lane(lanes, lane):
+            if is_global(cluster, state.lane_addresses[0, lane], state.hosts[lane]):
+                add_values(cluster.journal, staged, size)
+            staged += size
 
 
 @inlined
@@ -69,11 +112,15 @@ def finish_async(
     entry.second_number, entry.second_stamp = _number_of(cluster, second), clocks.now[second]
     entry.first_known, entry.known_count = journal.stamp_count, cluster.global_agent_count
     ordered, visible = clocks.known[Clock.ORDERED, own], clocks.known[Clock.VISIBLE, own]
-    for number in range(entry.known_count):
-        other = cluster.global_agents[number]
+    stamps, agents = (
+        part(journal.stamps, entry.first_known, entry.known_count),
+        cluster.global_agents,
+    )
+    in_order = agent if role_of(agent) == Role.BULK_WRITE else own
+    for number in range(len(stamps)):
+        other = agents[number]
         known = ordered[other] | visible[other] << VISIBLE_SHIFT
-        keeps_its_order = other == own or (other == agent and role_of(agent) == Role.BULK_WRITE)
-        journal.stamps[entry.first_known + number] = _ALL_OF_IT if keeps_its_order else known
+        stamps[number] = _ALL_OF_IT if other == own or other == in_order else known  # noqa: SIM109
     journal.stamp_count += entry.known_count
     entry.seen = entry.acquired = 0
     if cluster.has_acquisitions:

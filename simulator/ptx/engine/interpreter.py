@@ -1,16 +1,16 @@
 """Gives the warps of a cluster their turns, and within a warp runs the lowest pc first."""
 
-from tcsim.isa.targets import WARP_SIZE
 from tcsim.machine.causes import Cause, illegal
 from tcsim.machine.faults import report
+from tcsim.machine.lane_vectors import holding
 from tcsim.machine.rules import Rule
 from tcsim.numerics.jit import inlined, internal
-from tcsim.numerics.raw import call, part
+from tcsim.numerics.raw import call, lowest_bit, part
 from tcsim.numerics.records import Code
 from tcsim.numerics.routines import routine
 from tcsim.ptx.engine import unwritten
 from tcsim.ptx.engine.cluster import NOTHING_HELD, NOTHING_RELEASED, Cluster, Pause, Warp
-from tcsim.ptx.engine.operands import has_lane, register, true_lanes
+from tcsim.ptx.engine.operands import register, set_lanes, true_lanes
 from tcsim.ptx.engine.ops import OUTCOME_BITS, UNGUARDED, Company, Op, OpKind, Outcome, Watch
 from tcsim.ptx.engine.turns import note_progress
 from tcsim.ptx.engine.watch import watch
@@ -87,10 +87,10 @@ def _take_turn(cluster: Cluster, warp: Warp) -> bool:
     """Runs a warp until it has to wait or has had its share. Returns False if interrupted."""
     scheduler, log, ops, outcomes = cluster.scheduler, cluster.log, cluster.ops, cluster.outcomes
     journal, ran = cluster.journal, Outcome.RAN | 1 << OUTCOME_BITS + warp.issuer.warp
-    first = _TURN - scheduler.turn_left if scheduler.turn_left else 0
+    step = _TURN - scheduler.turn_left if scheduler.turn_left else 0
     if not scheduler.turn_left:
         warp.stalled = 0
-    for step in range(first, _TURN):
+    while step < _TURN:
         if log.count or journal.is_full:
             scheduler.turn_left = _TURN - step
             return False
@@ -99,6 +99,10 @@ def _take_turn(cluster: Cluster, warp: Warp) -> bool:
             scheduler.steps += step + 1
             return True
         op, present = ops[warp.pc], warp.present
+        is_together = present == warp.live and not (warp.diverged or warp.stalled)
+        if is_together and _is_plain(op) and not warp.follows_every_value:
+            step += _run_plain_scalars(cluster, warp, ran, _TURN - step)
+            continue
         active, staying, taken = present, 0, 0
         if op.guard != UNGUARDED:
             active &= true_lanes(register(warp, op.guard)) ^ op.guard_inversion
@@ -120,10 +124,32 @@ def _take_turn(cluster: Cluster, warp: Warp) -> bool:
                     scheduler.turn_left = _TURN - step
                     return False
         _move_on(warp, op, present, staying, taken)
+        step += 1
     scheduler.turn_left = 0
     scheduler.steps += _TURN
     note_progress(cluster)
     return True
+
+
+@inlined
+def _is_plain(op: Op) -> bool:
+    """Returns whether an instruction only computes, in every lane that is present."""
+    is_checked = op.is_suspect | (op.watch != Watch.NONE)
+    return (op.kind == OpKind.SCALAR) & (op.guard == UNGUARDED) & (not is_checked)
+
+
+@inlined
+def _run_plain_scalars(cluster: Cluster, warp: Warp, ran: int, most: int) -> int:
+    """Runs such instructions in a row, for a warp that is together, and returns how many."""
+    ops, outcomes, registers, lanes = cluster.ops, cluster.outcomes, warp.registers, warp.present
+    first = pc = warp.pc
+    while pc < first + most and _is_plain(ops[pc]):
+        part(outcomes, pc, 1)[0] |= ran | Outcome.RAN_BEYOND_LANE_0 * (lanes > 1)
+        call(ops[pc].code, (registers, ops[pc].rows, lanes))
+        pc += 1
+    warp.pc = pc
+    warp.executed += pc - first
+    return pc - first
 
 
 @inlined
@@ -161,11 +187,11 @@ def _move_on(warp: Warp, op: Op, present: int, staying: int, taken: int) -> None
     if not (warp.diverged or some_wait or some_part):
         warp.pc = op.branch_target if taken else warp.pc + 1
         return
-    pcs, pc, target = warp.pcs, warp.pc, op.branch_target
-    for lane in range(WARP_SIZE):
-        following = pc if has_lane(staying, lane) else pc + 1
-        following = target if has_lane(taken, lane) else following
-        pcs[lane] = following if has_lane(present, lane) else pcs[lane]
+    set_lanes(warp.pcs, present, warp.pc + 1 if staying != present else warp.pc)
+    if staying != present and staying:
+        set_lanes(warp.pcs, staying, warp.pc)
+    if taken:
+        set_lanes(warp.pcs, taken, op.branch_target)
     warp.stalled |= staying
     warp.diverged = True
 
@@ -176,13 +202,15 @@ def _choose_lanes(warp: Warp) -> bool:
 
     Lanes that wait at an instruction are taken along when others come to it.
     """
-    ready, pcs, pc, present = warp.live & ~warp.stalled, warp.pcs, 1 << 62, 0
+    ready = warp.live & ~warp.stalled
     if not ready:
         return False
-    for lane in range(WARP_SIZE):
-        pc = min(pc, pcs[lane] if has_lane(ready, lane) else pc)
-    for lane in range(WARP_SIZE):
-        present |= (pcs[lane] == pc) << lane
+    pc, present, rest = 1 << 62, 0, ready
+    while rest:
+        other = warp.pcs[lowest_bit(rest)]
+        there = holding((warp.pcs, -1, other))
+        pc, present = (other, there) if other < pc else (pc, present)
+        rest &= ~there
     warp.pc, warp.present = pc, present & warp.live
     warp.stalled &= ~present
     warp.diverged = warp.present != warp.live

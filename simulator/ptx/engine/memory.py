@@ -1,17 +1,16 @@
-"""Loads, stores, atomics, st.bulk and cp.async."""
+"""Loads, stores, atomics and st.bulk."""
 
 from tcsim.fragments.spaces import BANK_BYTES, BANKS
 from tcsim.isa.targets import WARP_SIZE
-from tcsim.machine.accesses import add_bytes, locate, touch, touch_as_copy, void_of
+from tcsim.machine import lane_vectors
+from tcsim.machine.accesses import add_bytes, locate, touch, void_of
 from tcsim.machine.address_space import Space, is_shared, window_of
-from tcsim.machine.agents import Role, queue_of
 from tcsim.machine.causes import illegal
 from tcsim.machine.faults import Access, report
-from tcsim.machine.footprints import LINE_BYTES
-from tcsim.machine.shadow import BY_SMALL_COPY
 from tcsim.machine.state import STAGING_BYTES
+from tcsim.machine.warp_accesses import APART, add_lanes, find_hosts
 from tcsim.numerics.jit import inlined, internal
-from tcsim.numerics.raw import copy_bytes, lowest_bit, peek, poke, start_of, zero_bytes
+from tcsim.numerics.raw import lowest_bit, peek, poke, start_of, zero_bytes
 from tcsim.numerics.records import Int64s, Record
 from tcsim.numerics.routines import routine
 from tcsim.ptx.engine import flags, global_memory, lane_races, unwritten
@@ -35,7 +34,6 @@ from tcsim.ptx.races.journal import Reach, Use
 _ZERO_UNIT = 8  # bytes
 _BYTES_IN_A_PASS = BANKS * BANK_BYTES  # a wider store is split, in global memory too
 BAD_SIZE = illegal("has a size of {value:,} bytes, which is too large or no multiple of its unit.")
-_READS_TOO_MUCH = illegal("reads {value} bytes, which is more than it copies.")
 
 
 class Load(Record):
@@ -75,14 +73,6 @@ class Zero(Record):
     size: Source
 
 
-class SmallCopy(Record):
-    target: Address
-    source: Address
-    size: int
-    bytes_read: Source  # or, with `ignores_source`, a predicate that says to read none
-    ignores_source: bool
-
-
 @routine
 def load(cluster: Cluster, warp: Warp, op: Load, active: int) -> int:
     state, issuer, size, results = cluster.state, warp.issuer, op.size, op.results
@@ -91,26 +81,39 @@ def load(cluster: Cluster, warp: Warp, op: Load, active: int) -> int:
         return active
     if not count_banks(cluster, warp, active):
         return active
-    extension = LANE_BITS - 8 * size if op.signed else 0
-    for lane in range(WARP_SIZE):
-        if has_lane(active, lane):
-            host = _locate_lane(cluster, warp, lane, span, False)
-            add_bytes(state, state.footprint, host, span)
-            global_memory.note_bytes(cluster, addresses[lane], host, span)
-            for index in range(len(results)):
-                value = peek(host + index * size, size)
-                register(warp, results[index])[lane] = value << extension >> extension
+    is_together = _locate_lanes(cluster, warp, active, span, False)
+    for index in range(len(results)):
+        row = register(warp, results[index])
+        lane_vectors.load((state.hosts, index * size, size, op.signed, active, row))
     if warp.has_taints or state.local_bytes or len(cluster.declared):
-        unwritten.after_load(cluster, warp, results, size, active)
-    touch(state, issuer, state.footprint, Access.POLL if op.reach else Access.READ, issuer.agent)
+        unwritten.after_load(cluster, warp, results, size, active, is_together)
+    may_be_shared = not is_together or is_shared(addresses[lowest_bit(active)])
+    if may_be_shared:
+        add_lanes(state, state.footprint, active, span)
+        access = Access.POLL if op.reach else Access.READ
+        touch(state, issuer, state.footprint, access, issuer.agent)
     global_memory.finish(cluster, warp, Use.POLL if op.reach else Use.READ, op.reach, op.reach > 0)
     if op.reach:
         flags.observe_all(cluster, warp, active, size, len(results), op.acquires)
         note_poll(cluster, warp, addresses, active)
-    else:
+    elif may_be_shared or warp.has_stored:
         lane_races.note_accesses(cluster, warp, active, span, Access.READ, False)
         lane_races.check_copies(cluster, warp, active, span, Access.READ, False)
     return 0
+
+
+@routine
+def _locate_lanes(cluster: Cluster, warp: Warp, active: int, size: int, writes: bool) -> bool:
+    """Fills `State.hosts`, and notes the global bytes. Returns whether the lanes are together."""
+    distance = find_hosts(cluster.state, active, size, size, writes)
+    if distance != APART:
+        global_memory.note_together(cluster, 0, active, size, distance, writes)
+        return True
+    for lane in range(WARP_SIZE):
+        if has_lane(active, lane):
+            host = _locate_lane(cluster, warp, lane, size, writes)
+            global_memory.note_bytes(cluster, cluster.state.lane_addresses[0, lane], host, size)
+    return False
 
 
 @inlined
@@ -130,20 +133,17 @@ def store(cluster: Cluster, warp: Warp, op: Store, active: int) -> int:
         return active
     if not count_banks(cluster, warp, active):
         return active
-    staged, changed = start_of(state.staging), 0
-    for lane in range(WARP_SIZE):
-        if not has_lane(active, lane):
-            continue
-        host = _locate_lane(cluster, warp, lane, span, True)
-        for index in range(len(values)):
-            place, value = host + index * size, register(warp, values[index])[lane]
-            before = peek(place, size)
-            poke(place, size, value)
-            poke(staged + index * size, size, value)
-            changed |= (peek(staged + index * size, size) != before) << lane
-        is_new = has_lane(changed, lane) or op.reach != Reach.NONE
-        add_bytes(state, state.footprint if is_new else state.rewritten, host, span)
-        global_memory.note_store(cluster, addresses[lane], host, span, staged)
+    is_together = _locate_lanes(cluster, warp, active, span, True)
+    staged = start_of(state.staging)
+    for index in range(len(values)):
+        row = register(warp, values[index])
+        lane_vectors.stage((row, size, active, staged + index * size, span))
+    changed = lane_vectors.store((staged, span, active, state.hosts, void_of(state)))
+    global_memory.note_staged(cluster, active, span, is_together)
+    if not is_together or is_shared(addresses[lowest_bit(active)]):
+        new = active if op.reach else changed
+        add_lanes(state, state.footprint, new, span)
+        add_lanes(state, state.rewritten, active & ~new, span)
     if warp.has_taints or state.local_bytes:
         unwritten.after_store(cluster, warp, values, size, active)
     _check_lanes(cluster, warp, op, active, changed)
@@ -161,8 +161,10 @@ def store(cluster: Cluster, warp: Warp, op: Store, active: int) -> int:
 @inlined
 def _check_lanes(cluster: Cluster, warp: Warp, op: Store, active: int, changed: int) -> None:
     """Applies the rules for the lanes of one warp to a store, which has changed some bytes."""
-    addresses, span = cluster.state.lane_addresses[0], op.size * len(op.values)
-    lane = _lane_that_disagrees(warp, op, addresses, active, False)
+    state, lane = cluster.state, -1
+    addresses, span = state.lane_addresses[0], op.size * len(op.values)
+    if not lane_vectors.are_stored((state.staging, span, active, state.hosts)):
+        lane = _lane_that_disagrees(warp, op, addresses, active, False)
     if lane >= 0:
         cluster.outcomes[warp.pc] |= Outcome.LANES_DISAGREED
         _store_again_in_gpu_order(cluster, warp, op, active)
@@ -275,37 +277,4 @@ def zero(cluster: Cluster, warp: Warp, op: Zero, active: int) -> int:
         for offset in range(0, size, _ZERO_UNIT):
             add_bytes(state, state.footprint, host + offset, _ZERO_UNIT)
         touch(state, issuer, state.footprint, Access.WRITE, issuer.agent)
-    return 0
-
-
-@routine
-def small_copy(cluster: Cluster, warp: Warp, op: SmallCopy, active: int) -> int:
-    """Runs a cp.async. Bytes that it does not read are zero."""
-    state, issuer, size = cluster.state, warp.issuer, op.size
-    targets = lane_addresses(cluster, warp, op.target, 0)
-    sources = lane_addresses(cluster, warp, op.source, 1)
-    if not count_banks(cluster, warp, active):
-        return active
-    for lane in range(WARP_SIZE):
-        if not has_lane(active, lane):
-            continue
-        read = word_of(warp, op.bytes_read, lane)
-        if op.ignores_source:
-            read = 0 if read & 1 else size
-        if read > size:
-            report(issuer, _READS_TOO_MUCH, value=read)
-            break
-        host = locate(state, issuer, lane, targets[lane], size, size, True)
-        source = locate(state, issuer, lane, sources[lane], read, size, False) if read else 0
-        add_bytes(state, state.footprint, host, size)
-        global_memory.note_bytes(cluster, sources[lane], source, read)
-        lane_races.note_copy(cluster, warp, lane, host, size)
-        if read == LINE_BYTES:  # a constant size needs no call
-            copy_bytes(host, source, LINE_BYTES)
-        else:
-            zero_bytes(host, size)
-            copy_bytes(host, source or void_of(state), read)
-    queue = queue_of(issuer.agent, Role.SMALL_COPY)
-    touch_as_copy(state, issuer, state.footprint, Access.WRITE, queue, BY_SMALL_COPY)
-    global_memory.finish_async(cluster, warp, Use.READ, queue, queue)
     return 0

@@ -6,12 +6,14 @@ from tcsim.isa.targets import WARP_SIZE
 from tcsim.machine.address_space import (
     RANK_SHIFT,
     SEGMENT_SHIFT,
+    WINDOW_BITS,
     Space,
-    rank_of,
     shared_address,
-    window_of,
 )
+from tcsim.machine.lane_vectors import holding, put
 from tcsim.numerics.jit import inlined
+from tcsim.numerics.kernels.inline import emitted
+from tcsim.numerics.kernels.vectors import I64, Value, branches
 from tcsim.numerics.raw import call, start_of, view
 from tcsim.numerics.records import Int64s
 from tcsim.numerics.routines import routine
@@ -21,6 +23,7 @@ from tcsim.ptx.engine.ops import LOW_WORD, ROW_BYTES, Address
 # The rows of `Cluster.scalar_rows`. A combining kernel replaces the old value by the new one.
 OLD, OPERAND, REPLACEMENT, SAVED = range(4)
 SCALAR_OFFSETS = np.array([OLD, OLD, OPERAND, REPLACEMENT], np.int32) * np.int32(ROW_BYTES)
+_NOT_GLOBAL = Space.CLUSTER_SHARED, Space.LOCAL
 
 
 @inlined
@@ -42,17 +45,12 @@ def has_lane(lanes: int, lane: int) -> bool:
 
 @inlined
 def true_lanes(predicate: Int64s) -> int:
-    mask = 0
-    for lane in range(WARP_SIZE):
-        mask |= (predicate[lane] & 1) << lane
-    return mask
+    return holding((predicate, 1, 1))
 
 
 @inlined
 def set_lanes(row: Int64s, lanes: int, value: int) -> None:
-    for lane in range(WARP_SIZE):
-        if has_lane(lanes, lane):
-            row[lane] = value
+    put((row, lanes, value))
 
 
 @inlined
@@ -65,22 +63,35 @@ def lane_addresses(cluster: Cluster, warp: Warp, operand: Address, index: int) -
 @routine
 def find_addresses(cluster: Cluster, warp: Warp, operand: Address, index: int) -> None:
     """Puts each lane's generic address into `State.lane_addresses[index]`."""
-    base, found = register(warp, operand.base), cluster.state.lane_addresses[index]
-    offset, space, cta = operand.offset, operand.space, warp.issuer.cta
+    base, found = register(warp, operand.base), start_of(cluster.state.lane_addresses[index])
     width = LOW_WORD if operand.narrow else -1
-    for lane in range(WARP_SIZE):
-        address = base[lane] + offset & width
-        if space == Space.GLOBAL:
-            if window_of(address) in (Space.CLUSTER_SHARED, Space.LOCAL):
-                address = Space.GLOBAL << SEGMENT_SHIFT | address & LOW_WORD
-        elif space == Space.OWN_SHARED:
-            if rank_of(address) in (0, cta):
-                address = shared_address(cta, address & (1 << RANK_SHIFT) - 1)
-            else:
-                address = Space.OWN_SHARED << SEGMENT_SHIFT | address & LOW_WORD
-        elif space != Space.GENERIC:
-            address = space << SEGMENT_SHIFT | address & LOW_WORD
-        found[lane] = address
+    _make_generic((base, operand.offset, width, operand.space, warp.issuer.cta, found))
+
+
+@emitted
+def _make_generic(
+    base: Value, offset: Value, width: Value, space: Value, cta: Value, found: Value
+) -> None:
+    """Stores the generic addresses. One that cannot be of its space goes to a spare segment."""
+    address = base.load(I64, WARP_SIZE) + offset & width
+    in_window = address & LOW_WORD | space << SEGMENT_SHIFT
+    kinds = (space.equals(int(x)) for x in (Space.GLOBAL, Space.OWN_SHARED, Space.GENERIC))
+    with branches(*kinds) as (is_global, is_own_shared, is_generic, is_other):
+        with is_global:
+            window, to_window = address >> WINDOW_BITS, SEGMENT_SHIFT - WINDOW_BITS
+            shared, local = (window.equals(x << to_window) for x in _NOT_GLOBAL)
+            found.store((shared | local).select(in_window, address))
+        with is_own_shared:
+            rank, first = (
+                (address & LOW_WORD) >> RANK_SHIFT,
+                cta << RANK_SHIFT | shared_address(0, 0),
+            )
+            own = address & (1 << RANK_SHIFT) - 1 | first
+            found.store((rank.equals(0) | rank.equals(cta)).select(own, in_window))
+        with is_generic:
+            found.store(address)
+        with is_other:
+            found.store(in_window)
 
 
 @inlined

@@ -12,6 +12,8 @@ from tcsim.machine.causes import Cause
 from tcsim.machine.faults import NO_SITE, report
 from tcsim.machine.rules import Rule
 from tcsim.numerics.jit import inlined, internal
+from tcsim.numerics.kernels.inline import emitted
+from tcsim.numerics.kernels.vectors import I32, I64, Value, call
 from tcsim.numerics.raw import lowest_bit, start_of, view
 from tcsim.numerics.records import Bytes, Code
 from tcsim.numerics.routines import routine
@@ -27,6 +29,13 @@ class Origin(Code):
     REGISTER = 0
     LOAD = 1
     SHUFFLE = 2
+
+
+@emitted
+def first_zero(flags: Value, count: Value) -> Value:
+    """Returns the index of the first byte that is zero, or `count` if none is."""
+    memchr = call(flags.builder, "memchr", I64, [flags.ir, I32(0), count.ir])
+    return memchr.equals(0).select(count, memchr - flags)
 
 
 def _causes(what: str) -> tuple[Cause, Cause, Cause]:
@@ -123,15 +132,30 @@ def _joined(one: int, other: int) -> int:
 
 
 @internal
-def after_load(cluster: Cluster, warp: Warp, results: Results, size: int, active: int) -> None:
+def after_load(
+    cluster: Cluster, warp: Warp, results: Results, size: int, active: int, are_together: bool
+) -> None:
     """Taints what a load has read at `State.lane_addresses[0]` and `State.hosts`."""
     state = cluster.state
+    is_suspect = state.local_bytes != 0 or len(cluster.declared) != 0
+    if is_suspect and are_together:
+        is_suspect = _has_unwritten_bytes(cluster)
     for index in range(len(results)):
         set_taint(warp, results[index], active, 0)
-        for lane in range(WARP_SIZE if state.local_bytes or len(cluster.declared) else 0):
+        for lane in range(WARP_SIZE if is_suspect else 0):
             address, host = state.lane_addresses[0, lane], state.hosts[lane] + index * size
             if has_lane(active, lane) and _is_unwritten(cluster, address, host, size):
                 add_taint(warp, results[index], lane, Origin.LOAD)
+
+
+@inlined
+def _has_unwritten_bytes(cluster: Cluster) -> bool:
+    """Returns whether the journal's open entry has any."""
+    journal = cluster.journal
+    for index in range(open_entry(journal).first_stretch, journal.stretch_count):
+        if _visit(cluster, journal.stretches[index].host, journal.stretches[index].size, False):
+            return True
+    return False
 
 
 @internal
@@ -195,7 +219,7 @@ def note_entry(cluster: Cluster, warp: Warp) -> None:
             report(warp.issuer, _COPIED, address=stretch.address + first - stretch.host)
 
 
-@internal
+@routine
 def _visit(cluster: Cluster, host: int, size: int, writes: bool) -> int:
     """Returns the host address of the first unwritten byte of those, or zero if there is none."""
     declared, first = cluster.declared, 0
@@ -208,9 +232,9 @@ def _visit(cluster: Cluster, host: int, size: int, writes: bool) -> int:
         array = declared[low]
         start, end = max(host, array.start), min(host + size, array.end)
         flags = view(array.host + start - array.start, max(end - start, 0), np.uint8)
-        for index in range(len(flags)):
-            if not flags[index] and not 0 < first <= start + index:
-                first = start + index
-            if writes:
-                flags[index] = 1
+        index = first_zero((flags, len(flags)))
+        if index < len(flags):
+            first = min(first or end, start + index)
+            for later in range(index, len(flags) if writes else 0):
+                flags[later] = 1
     return first

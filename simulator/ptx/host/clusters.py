@@ -125,6 +125,12 @@ class ClusterMemory:
         )
         self._fresh_warps = self.cluster.warps.words.copy()
         self._fill_constants()
+        self._per_cluster = [
+            (name, rank, self._registers[rank, :, row])
+            for name, row in program.special_rows.items()
+            if name.startswith(PER_CLUSTER)
+            for rank in range(geometry.ctas)
+        ]
 
     def serve(self, launch: Launch, handovers: Handovers) -> None:
         """Gives the cluster a launch's arrays and limits."""
@@ -144,9 +150,8 @@ class ClusterMemory:
         self._used, cluster.index = True, index
         if len(program.undefined_rows):
             lifetime.taint_registers(cluster)
-        for name, row in program.special_rows.items():
-            if name.startswith(PER_CLUSTER):
-                self._registers[:, :, row] = self.shape.geometry.special(name, index)
+        for name, rank, lanes in self._per_cluster:
+            lanes.fill(self.shape.geometry.special_of_cta(name, index, rank))
 
     def registers_of(self, warp: Warp) -> Array:
         """Returns a warp's register file, as [row, lane]."""

@@ -12,7 +12,7 @@ from tcsim.machine.agents import Role
 from tcsim.machine.footprints import LINE_BYTES
 from tcsim.machine.instructions.mbarriers import Signal
 from tcsim.ptx import scalar
-from tcsim.ptx.engine import bulk, mbarriers, memory, memory_fences, tensor_copies
+from tcsim.ptx.engine import bulk, mbarriers, memory, memory_fences, small_copies, tensor_copies
 from tcsim.ptx.engine.deliveries import Delivery, Reduction
 from tcsim.ptx.engine.ops import Company, Flow, NoOperands
 from tcsim.ptx.lowering import synchronisation, tensor_maps
@@ -80,14 +80,14 @@ def _small_copy(build: Builder, words: Words, operands: Operands) -> None:
     words.need("global")
     words.drop(*HINTS)
     target, origin, size, read = between(3, 4, operands[: -1 if words.take(CACHE_HINT) else None])
-    op = memory.SmallCopy(
+    op = small_copies.SmallCopy(
         bytes_read=build.source(size if read is None else read),
         target=build.address(target, Space.OWN_SHARED),
         source=build.address(origin, Space.GLOBAL),
         size=literal(size, (4, 8, 16), "The size"),
         ignores_source=build.is_predicate(read),
     )
-    build.emit(memory.small_copy, op).bank_access = BankAccess("store", op.size)
+    build.emit(small_copies.copy, op).bank_access = BankAccess("store", op.size)
 
 
 class _Bulk(NamedTuple):

@@ -9,6 +9,7 @@ from tcsim.fragments.spaces import Space
 from tcsim.machine.faults import Operand
 from tcsim.machine.fragments import Placement
 from tcsim.machine.transfer import MOST_RUNS, RUN_WORDS, Places
+from tcsim.numerics.kernels.transposed import blocks_of
 from tcsim.ptx.engine.ops import LANE_BITS, ROW_BYTES
 
 _WORD_BITS = 32
@@ -30,7 +31,10 @@ class InRows(Placement):
         lane, register, bit = np.unravel_index(places.table, space.extents)
         row = np.array(self.rows[operand])[register]
         table = (8 * ROW_BYTES * row + LANE_BITS * lane + bit).astype(np.int32)
-        return _in_runs(Places(table=table, count=places.count, bits=places.bits))
+        moved = Places(table=table, count=places.count, bits=places.bits)
+        if len(table) == places.count:
+            moved.blocks = blocks_of(table, places.bits, LANE_BITS)
+        return _in_runs(moved)
 
     def uses(self, operand: Operand) -> tuple[int, ...]:
         return self.rows[operand]

@@ -99,13 +99,17 @@ def _audit_entry(audit: Audit, journal: Journal, entry: Entry, mark: int) -> boo
     values, is_misplaced = start_of(journal.values) + entry.first_value, False
     for index in range(entry.first_stretch, entry.first_stretch + entry.stretch_count):
         stretch, done = journal.stretches[index], 0
-        is_misplaced = is_misplaced or _check_place(audit, entry, stretch)
+        if entry.is_early or entry.use >= Use.WRITE:
+            is_misplaced = is_misplaced or _check_place(audit, entry, stretch)
         while done < stretch.size:
             if not has_room_for_a_page(cells):
                 return False
             offset = stretch.host + done & PAGE_BYTES - 1
             end = min(offset + stretch.size - done, PAGE_BYTES)
-            page = page_for(cells, stretch.host + done, end - offset, writes)
+            page = page_for(
+                cells, stretch.host + done, stretch.address + done, end - offset, writes
+            )
+            page.has_updates |= entry.use != Use.READ
             while offset < end:
                 size, cell = bytes_alike(page, offset, end - offset), cell_at(page, offset)
                 address = stretch.address + done
@@ -114,8 +118,10 @@ def _audit_entry(audit: Audit, journal: Journal, entry: Entry, mark: int) -> boo
                     _write(audit, journal, mark, cell, address, size, is_same)
                     copy_bytes(page.values + offset, values, size)
                     values += size
-                else:
+                elif page.has_updates:
                     _read_or_update(audit, journal, mark, cell, address, size)
+                else:
+                    _make_latest(cells, mark, cell, size, False)
                 spread_cell(page, offset, size)
                 offset, done = offset + size, done + size
     return True
@@ -169,7 +175,7 @@ def _read_or_update(
 ) -> None:
     """Checks and records any access but a plain write: a read, an atomic or a map's fence."""
     cells = audit.cells
-    entry, latest = cells.entries[mark], cells.entries[cell[LATEST]]
+    entry = cells.entries[mark]
     # A negative writer stands for several that stored one value. A read may be ordered after
     # any of them, and the cell keeps only one, so reads are not checked against it.
     if cell[WRITER] > 0 or entry.use >= Use.WRITE:
@@ -178,15 +184,21 @@ def _read_or_update(
         _check_slot(audit, journal, entry, cell, slot, address)
     if cell[WRITER] and entry.use in (Use.MAP_READ, Use.MAP_FENCE):
         _check_map_fences(audit, entry, cell, address)
-    cells.marks[mark].held_bytes += size
-    slot = LATEST
-    if cell[LATEST] and latest.cluster != entry.cluster:
+    # An agent's read must not hide its own update, if the spare slot has only a plain read.
+    hides_an_update = cells.entries[cell[LATEST]].use >= Use.ATOMIC and entry.use < Use.WRITE
+    keeps_own = hides_an_update and cells.entries[cell[OTHER_AGENT]].use == Use.READ
+    _make_latest(cells, mark, cell, size, keeps_own)
+
+
+@inlined
+def _make_latest(cells: Cells, mark: int, cell: Int32s, size: int, keeps_own: bool) -> None:
+    """Records an access. The same agent's last one is dropped, unless it `keeps_own`."""
+    new, latest, slot = cells.marks[mark], cells.marks[cell[LATEST]], LATEST
+    if cell[LATEST] and latest.cluster != new.cluster:
         slot = OTHER_CLUSTER
-    elif cell[LATEST] and latest.agent != entry.agent:
+    elif (cell[LATEST] and latest.agent != new.agent) or keeps_own:
         slot = OTHER_AGENT
-    elif latest.use >= Use.ATOMIC and entry.use < Use.WRITE:
-        # An agent's read must not hide its own update, if the spare slot has only a plain read.
-        slot = OTHER_AGENT if cells.entries[cell[OTHER_AGENT]].use == Use.READ else LATEST
+    new.held_bytes += size
     let_go(cells, cell[slot], size)
     cell[slot] = cell[LATEST]
     cell[LATEST] = mark

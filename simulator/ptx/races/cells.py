@@ -7,7 +7,7 @@ in rows of 128 bytes costs 16 bytes for each row, and yet every byte is told apa
 import numpy as np
 
 from tcsim.numerics.jit import inlined, internal
-from tcsim.numerics.raw import copy_bytes, lowest_bit, mixed, start_of, view
+from tcsim.numerics.raw import copy_bytes, lowest_bit, start_of, view
 from tcsim.numerics.records import Int32s, Int64s, Record, Records, caster, empty
 from tcsim.numerics.routines import routine
 from tcsim.ptx.races.journal import Entry, Use
@@ -25,8 +25,10 @@ _ENTRY_BYTES = 8 * Entry.word_count
 class Page(Record):
     host: int
     shift: int  # a cell stands for 2**shift bytes
+    phase: int  # cells start at the offsets that are this much below a multiple of their size
     cells: int  # their address
     values: int  # the address of what plain writes have stored, or zero before the first
+    has_updates: bool  # something other than a plain read has touched it
     next_in_bucket: int
     made_before: int  # the address of another page
 
@@ -35,6 +37,8 @@ class Mark(Record):
     """What the audit keeps beside an entry that cells refer to."""
 
     held_bytes: int  # counted in every slot that has it; at zero the mark is free again
+    cluster: int  # these two are its entry's, and lie here so that a plain read needs no more
+    agent: int
     next_free: int
     serial: int  # its entry's place among those of all journals
     judged_for: int  # the serial number of the last entry that was compared with it
@@ -60,7 +64,7 @@ class Cells(Record):
 
 page_at = caster(Page)
 _PAGE_RECORD_BYTES = 8 * Page.word_count
-MOST_FOR_A_PAGE = _PAGE_RECORD_BYTES + PAGE_BYTES * (1 + _CELL_BYTES) + _CELL_BYTES
+MOST_FOR_A_PAGE = _PAGE_RECORD_BYTES + PAGE_BYTES * (1 + _CELL_BYTES) + 4 * _CELL_BYTES
 
 
 @inlined
@@ -74,54 +78,78 @@ def _take_room(cells: Cells, size: int) -> int:
     return start_of(cells.room) + cells.used_bytes - size
 
 
-@internal
-def page_for(cells: Cells, host: int, size: int, writes: bool) -> Page:
-    """Returns the page that has those bytes, with cells that start and end where they do."""
-    start, shift = host & -PAGE_BYTES, lowest_bit(host | size | PAGE_BYTES)
-    bucket = mixed(0, start) & len(cells.buckets) - 1
-    address = int(cells.buckets[bucket])
-    while address and page_at(address).host != start:
-        address = page_at(address).next_in_bucket
-    if not address:
-        address = _take_room(cells, _PAGE_RECORD_BYTES)
-        new = page_at(address)
-        new.host, new.shift = start, shift
-        new.cells = _take_room(cells, _CELL_BYTES * PAGE_BYTES >> shift)
-        new.next_in_bucket, new.made_before = cells.buckets[bucket], cells.newest_page
-        cells.buckets[bucket] = cells.newest_page = address
-    page = page_at(address)
-    if shift < page.shift:
-        finer = _take_room(cells, _CELL_BYTES * PAGE_BYTES >> shift)
-        for index in range(PAGE_BYTES >> shift):
-            coarse = page.cells + _CELL_BYTES * (index >> page.shift - shift)
-            copy_bytes(finer + _CELL_BYTES * index, coarse, _CELL_BYTES)
-        page.cells, page.shift = finer, shift
+@inlined
+def page_for(cells: Cells, host: int, address: int, size: int, writes: bool) -> Page:
+    """Returns the page that has those bytes, with cells that start and end where they do.
+
+    Cells are aligned as the kernel's addresses are, which host addresses need not be.
+    """
+    start, offset = host & -PAGE_BYTES, host & PAGE_BYTES - 1
+    bucket = start // PAGE_BYTES & len(cells.buckets) - 1
+    found = int(cells.buckets[bucket])
+    while found and page_at(found).host != start:
+        found = page_at(found).next_in_bucket
+    if not found:
+        found = _new_page(cells, start, bucket, address - host & PAGE_BYTES - 1)
+    page, end = page_at(found), offset + size
+    edges = (offset + page.phase if offset else 0) | (end + page.phase if end < PAGE_BYTES else 0)
+    if lowest_bit(edges | PAGE_BYTES) < page.shift:
+        _divide_cells(cells, page, lowest_bit(edges | PAGE_BYTES))
     if writes and not page.values:
         page.values = _take_room(cells, PAGE_BYTES)
     return page
 
 
+@internal
+def _new_page(cells: Cells, host: int, bucket: int, phase: int) -> int:
+    page = page_at(_take_room(cells, _PAGE_RECORD_BYTES))
+    page.host, page.shift, page.phase = host, lowest_bit(PAGE_BYTES), phase
+    page.cells = _take_room(cells, 2 * _CELL_BYTES)
+    page.next_in_bucket, page.made_before = cells.buckets[bucket], cells.newest_page
+    cells.buckets[bucket] = cells.newest_page = page.location
+    return page.location
+
+
+@internal
+def _divide_cells(cells: Cells, page: Page, shift: int) -> None:
+    first, last = page.phase >> shift, page.phase + PAGE_BYTES - 1 >> shift
+    finer = _take_room(cells, _CELL_BYTES * (last + 1 - first))
+    for index in range(first, last + 1):
+        coarse = cell_at(page, max((index << shift) - page.phase, 0))
+        copy_bytes(finer + _CELL_BYTES * (index - first), start_of(coarse), _CELL_BYTES)
+    page.cells, page.shift = finer, shift
+
+
 @inlined
 def cell_at(page: Page, offset: int) -> Int32s:
-    return view(page.cells + _CELL_BYTES * (offset >> page.shift), SLOTS, np.int32)
+    index = (offset + page.phase >> page.shift) - (page.phase >> page.shift)
+    return view(page.cells + _CELL_BYTES * index, SLOTS, np.int32)
+
+
+@inlined
+def _halves(page: Page, offset: int, size: int) -> Int64s:
+    """Returns the cells of those bytes, with two words for each."""
+    first = offset + page.phase
+    count = (first + size - 1 >> page.shift) + 1 - (first >> page.shift)
+    return view(start_of(cell_at(page, offset)), 2 * count, np.int64)
 
 
 @inlined
 def bytes_alike(page: Page, offset: int, most: int) -> int:
     """Returns how many bytes from an offset on have equal cells."""
-    halves = view(start_of(cell_at(page, offset)), 2 * (most >> page.shift), np.int64)
-    index = 2
+    halves, index = _halves(page, offset, most), 2
     while index < len(halves) and halves[index] == halves[0] and halves[index + 1] == halves[1]:
         index += 2
-    return index // 2 << page.shift
+    before = offset + page.phase & (1 << page.shift) - 1  # in the page's first cell
+    return min((index >> 1 << page.shift) - before, most)
 
 
 @inlined
 def spread_cell(page: Page, offset: int, size: int) -> None:
     """Copies the cell at an offset to all those of the bytes that follow."""
-    halves = view(start_of(cell_at(page, offset)), 2 * (size >> page.shift), np.int64)
+    halves = _halves(page, offset, size)
     low, high = halves[0], halves[1]
-    for index in range(size >> page.shift):
+    for index in range(1, len(halves) // 2):
         halves[2 * index], halves[2 * index + 1] = low, high
 
 
@@ -137,7 +165,8 @@ def new_mark(cells: Cells, entry: Entry) -> int:
     else:
         return 0
     copy_bytes(cells.entries[index].location, entry.location, _ENTRY_BYTES)
-    cells.marks[index].held_bytes, cells.marks[index].judged_for = 1, 0
+    mark = cells.marks[index]
+    mark.held_bytes, mark.judged_for, mark.cluster, mark.agent = 1, 0, entry.cluster, entry.agent
     return index
 
 

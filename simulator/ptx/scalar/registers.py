@@ -7,6 +7,10 @@ from tcsim.ptx.scalar.lanes import integer_type, join, split
 from tcsim.ptx.scalar.syntax import Form
 from tcsim.ptx.scalar.types import Type
 
+# Where all operands are words, lanes may go in any order. In this one, no word has to cross from
+# one half of a 256-bit vector to the other.
+_QUICKEST_ORDER = [first + x for first in range(0, LANES, 8) for x in (0, 1, 4, 5, 2, 3, 6, 7)]
+
 
 def scalar_instruction(form: Form, base: Value, operands: Value, mask: Value) -> None:
     """Emits a form's kernel. The package's docstring describes the other arguments."""
@@ -15,9 +19,11 @@ def scalar_instruction(form: Form, base: Value, operands: Value, mask: Value) ->
         base + (operands + 4 * index).load(I32, 0).to(I64)
         for index in range(count + len(form.sources))
     ]
-    made = form.effect(form, *map(_read, registers[count:], form.sources))
+    in_words = all((x.bits, x.count) == (32, 1) for x in (*form.results, *form.sources))
+    read, register_bits = (_read_words, _word_bits) if in_words else (_read, _register_bits)
+    made = form.effect(form, *map(read, registers[count:], form.sources))
     # An effect may offer more results than this spelling takes.
-    results = list(map(_register_bits, made if isinstance(made, tuple) else (made,), form.results))
+    results = list(map(register_bits, made if isinstance(made, tuple) else (made,), form.results))
     builder = base.builder
     with builder.if_else(mask.to(I32).equals(-1).ir, likely=True) as (whole_warp, some_lanes):
         with whole_warp:
@@ -28,6 +34,18 @@ def scalar_instruction(form: Form, base: Value, operands: Value, mask: Value) ->
             active = ~(mask.wrap(lane_bits) & mask).equals(0)
             for register, result in zip(registers[:count], results, strict=True):
                 register.store_where(active, result, register.load(I64))
+
+
+def _read_words(register: Value, type: Type) -> Value:
+    return register.load(I32, 2 * LANES).pick(2 * lane for lane in _QUICKEST_ORDER)
+
+
+def _word_bits(result: Value, type: Type) -> Value:
+    """Does `_register_bits` for a result of what `_read_words` gives."""
+    low = result.to(I32, unsigned=True)
+    high = low.shift_signed(31) if type.signed else low.like(0)
+    places = map(_QUICKEST_ORDER.index, range(LANES))
+    return low.pick((x + half for x in places for half in (0, LANES)), high).bitcast(I64)
 
 
 def _read(register: Value, type: Type) -> Value:

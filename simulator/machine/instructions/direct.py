@@ -1,0 +1,121 @@
+"""The quick way through an MMA, which neither gathers nor scatters its accumulator.
+
+It suits dense block sums into f32, which most kernels use. It stops at the first rows that have
+extreme values, and `arithmetic.multiply` does the rest.
+"""
+
+import math
+
+from tcsim.isa.formats import F32
+from tcsim.isa.instructions import Signs
+from tcsim.machine.faults import Issuer, Operand, report_each
+from tcsim.machine.instructions.arithmetic import Arithmetic
+from tcsim.machine.transfer import Places, matrix_of
+from tcsim.numerics.arithmetic import BlockSum, Recipe
+from tcsim.numerics.jit import inlined
+from tcsim.numerics.kernels import direct
+from tcsim.numerics.kernels.direct import Holding
+from tcsim.numerics.kernels.driver import flushes_subnormals
+from tcsim.numerics.kernels.plan import kernel_address
+from tcsim.numerics.kernels.vectors import working_lanes
+from tcsim.numerics.raw import call, start_of
+from tcsim.numerics.records import Int32s, Int64s, Record, empty
+from tcsim.numerics.routines import routine
+
+
+class Direct(Record):
+    """The kernels of a direct product, which are zero if the instruction cannot be one."""
+
+    decode: int = 0
+    advance: int = 0
+    m: int = 0
+    n: int = 0
+    c_table: Int32s = empty()  # as in its `Places`
+    d_table: Int32s = empty()
+    # Only if A and B need not be gathered: the tables of A's runs, and of B's blocks.
+    a_table: Int32s = empty()
+    b_table: Int32s = empty()
+    cautions: Int64s = empty()
+
+
+def prepare(
+    recipe: Recipe,
+    arithmetic: Arithmetic,
+    c: Places,
+    d: Places,
+    factors: tuple[Places, Places] | None = None,
+) -> Direct:
+    """Returns the direct product from the places of C to those of D, if there is one.
+
+    `factors` has the places of A and B, if they are in registers that D leaves alone. C and D
+    must be the same elements of a storage, or else share none.
+    """
+    rule, holding = recipe.arithmetic, _holding(d, arithmetic.n)
+    if not isinstance(rule, BlockSum) or not _suits(recipe, rule) or arithmetic.doubt:
+        return Direct()
+    if holding is None or holding != _holding(c, arithmetic.n):
+        return Direct()
+    plan = Direct(m=arithmetic.m, n=arithmetic.n, c_table=c.table, d_table=d.table)
+    plan.cautions, operands = arithmetic.cautions, (recipe.a, recipe.b, recipe.k)
+    if factors and factors[0].runs == 1 and factors[1].blocks.columns == arithmetic.n:
+        lanes, plan.decode = direct.STRIP, kernel_address(direct.decode_registers, *operands)
+        plan.a_table, plan.b_table = factors[0].table, factors[1].blocks.table
+    else:
+        lanes = math.gcd(arithmetic.n, working_lanes())
+        plan.decode = kernel_address(direct.decode, *operands, lanes)
+    plan.advance = kernel_address(direct.advance, rule, recipe.k, lanes, holding)
+    return plan
+
+
+def _suits(recipe: Recipe, rule: BlockSum) -> bool:
+    is_plain = not (recipe.sparse or recipe.scale) and recipe.signs == Signs()
+    is_in_bytes = recipe.a.itemsize == recipe.b.itemsize and recipe.a.bits == recipe.b.bits >= 8
+    return is_plain and is_in_bytes and recipe.c is recipe.d is rule.accumulator is F32
+
+
+def _holding(places: Places, columns: int) -> Holding | None:
+    """Returns how an accumulator lies, or None if the kernels cannot walk it."""
+    elements = places.count * places.bits // F32.bits
+    if columns % direct.STRIP or elements % (columns * direct.rows_at_once(direct.STRIP)):
+        return None
+    if places.runs:
+        return Holding.RUNS if places.runs == Holding.RUNS else None
+    return {2 * F32.bits: Holding.PAIRS, columns * F32.bits: Holding.ROWS}.get(places.bits)
+
+
+@inlined
+def reads_registers(plan: Direct) -> bool:
+    """Returns whether the product takes A and B from where they lie, and not from the workspace."""
+    return len(plan.a_table) != 0
+
+
+@routine
+def multiply(
+    issuer: Issuer, plan: Direct, c: int, d: int, warps: int = 1, warp_bytes: int = 0
+) -> int:
+    """Multiplies into D's storage, and returns the first row that is left to do.
+
+    `c` is the address of C's storage, or zero for none. The rows before the one returned hold
+    their results, in place of C. Each warp has an equal share of the rows, in its own storage.
+    """
+    if not plan.advance or flushes_subnormals():
+        return 0
+    workspace, m, n = issuer.workspace, plan.m, plan.n
+    if reads_registers(plan):
+        a, b = start_of(plan.a_table), start_of(plan.b_table)
+        is_tame = call(plan.decode, (workspace, d, a, b, m, n, 0, 0))
+    else:
+        a, b = matrix_of(issuer, Operand.A), matrix_of(issuer, Operand.B)
+        is_tame = call(plan.decode, (workspace, a, b, m, n, 0, 0, 0))
+    if not is_tame:
+        return 0
+    c_table, d_table = start_of(plan.c_table) if c else 0, start_of(plan.d_table)
+    rows = m // warps if warps > 1 else m
+    for warp in range(warps):
+        own, top = warp * warp_bytes, warp * rows
+        done = call(plan.advance, (workspace, c + own, c_table, d + own, d_table, top, rows, n))
+        if done < rows:
+            replaces_c = c == d and plan.c_table[0] == plan.d_table[0]
+            return top + done if replaces_c else 0
+    report_each(issuer, plan.cautions)
+    return m

@@ -1,0 +1,176 @@
+"""Loops and vector operations over the lanes of a warp, for its accesses to memory.
+
+`addresses`, `hosts` and `row` are the addresses of 32 words of 64 bits. A set of lanes is a mask.
+Bytes that are *staged* lie end to end, for the chosen lanes only.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+
+from llvmlite import ir
+
+from tcsim.isa.targets import WARP_SIZE
+from tcsim.machine.footprints import LINE_BYTES, filling
+from tcsim.numerics.kernels.inline import emitted
+from tcsim.numerics.kernels.vectors import (
+    I1,
+    I8,
+    I64,
+    INTEGER_OF_BYTES,
+    Value,
+    Variable,
+    branches,
+    loop,
+)
+
+_VALUE_SIZES = tuple(INTEGER_OF_BYTES)
+_LANES_IN_A_CACHE_LINE = 4
+_ACCESS_SIZES = *_VALUE_SIZES, LINE_BYTES, 2 * LINE_BYTES
+
+
+def _lane_bits(like: Value) -> Value:
+    bits = [1 << lane for lane in range(WARP_SIZE)]
+    return like.wrap(ir.Constant(ir.VectorType(I64, WARP_SIZE), bits))
+
+
+def _as_mask(found: Value) -> Value:
+    return found.select(_lane_bits(found), 0).folded(Value.__or__)
+
+
+@contextmanager
+def _each_lane(lanes: Value) -> Iterator[tuple[Value, Value]]:
+    """Emits a loop that yields each lane of a set, and its place among them."""
+    builder, rest = lanes.builder, Variable(lanes)
+    with loop(0, lanes.wrap(builder.ctpop(lanes.ir))) as place:
+        lane = lanes.wrap(builder.cttz(rest.get().ir, I1(1)))
+        rest.set(rest.get() & rest.get() - 1)
+        yield lane, place
+
+
+def _by_size(
+    size: Value, sizes: Sequence[int]
+) -> Iterator[tuple[AbstractContextManager[None], int]]:
+    """Yields a branch for each of the sizes, of which `size` must be one."""
+    with branches(*(size.equals(x) for x in sizes[:-1])) as cases:
+        yield from zip(cases, sizes, strict=True)
+
+
+def _word(words: Value, lane: Value) -> Value:
+    return (words + lane * 8).load(I64, 0)
+
+
+@emitted
+def outside(addresses: Value, lowest: Value, highest: Value, alignment: Value) -> Value:
+    """Finds the lanes whose address is out of a range, or misaligned."""
+    found = addresses.load(I64, WARP_SIZE)
+    signs = found - lowest | found.like(highest) - found | 0 - (found & alignment - 1)
+    strays = Variable(lowest.like(0))
+    with found.builder.if_then((signs.folded(Value.__or__) < 0).ir, likely=False):
+        strays.set(_as_mask(signs < 0))
+    return strays.get()
+
+
+@emitted
+def add_to_all(addresses: Value, distance: Value, hosts: Value) -> None:
+    hosts.store(addresses.load(I64, WARP_SIZE) + distance)
+
+
+@emitted
+def stepping_by(addresses: Value, step: Value) -> Value:
+    """Finds the lanes whose address is `step` more than the previous lane's."""
+    found = addresses.load(I64, WARP_SIZE)
+    previous = found.pick([0, *range(WARP_SIZE - 1)])
+    return _as_mask((found - previous).equals(step)) & ~1
+
+
+@emitted
+def holding(row: Value, mask: Value, value: Value) -> Value:
+    """Finds the lanes in which those bits have that value."""
+    return _as_mask((row.load(I64, WARP_SIZE) & mask).equals(value))
+
+
+@emitted
+def put(row: Value, lanes: Value, value: Value) -> None:
+    """Gives those lanes a value."""
+    chosen = ~(_lane_bits(row) & lanes).equals(0)
+    row.store_where(chosen, value.spread(WARP_SIZE), row.load(I64, WARP_SIZE))
+
+
+@emitted
+def load(hosts: Value, offset: Value, size: Value, signed: Value, lanes: Value, row: Value) -> None:
+    """Loads one value for each lane, from an offset after its host."""
+    for case, width in _by_size(size, _VALUE_SIZES):
+        with case, _each_lane(lanes) as (lane, _):
+            value = (_word(hosts, lane) + offset).load(INTEGER_OF_BYTES[width], 0)
+            extended = (signed > 0).select(value.to(I64), value.to(I64, unsigned=True))
+            (row + lane * 8).store(extended)
+
+
+@emitted
+def stage(row: Value, size: Value, lanes: Value, staged: Value, stride: Value) -> None:
+    """Stages one value of each lane, where a lane's bytes are `stride` apart from the next's."""
+    for case, width in _by_size(size, _VALUE_SIZES):
+        with case, _each_lane(lanes) as (lane, place):
+            (staged + place * stride).store((row + lane * 8).load(INTEGER_OF_BYTES[width], 0))
+
+
+@emitted
+def store(staged: Value, size: Value, lanes: Value, hosts: Value, void: Value) -> Value:
+    """Stores the staged bytes in rising order of lanes, and finds those that change memory."""
+    changed = Variable(lanes.like(0))
+    for case, width in _by_size(size, _ACCESS_SIZES):
+        with case, _each_lane(lanes) as (lane, place):
+            host, new = _word(hosts, lane), (staged + place * width).load(I8, width)
+            old = host.equals(void).select(new.like(0), host.load(I8, width))
+            changed.set(changed.get() | (~old.equals(new).all()).to(I64, unsigned=True) << lane)
+            host.store(new)
+    return changed.get()
+
+
+@emitted
+def are_stored(staged: Value, size: Value, lanes: Value, hosts: Value) -> Value:
+    """Tells whether every lane's host holds its staged bytes."""
+    same = Variable(lanes.equals(lanes))
+    for case, width in _by_size(size, _ACCESS_SIZES):
+        with case, _each_lane(lanes) as (lane, place):
+            new = (staged + place * width).load(I8, width)
+            same.set(same.get() & _word(hosts, lane).load(I8, width).equals(new).all())
+    return same.get().to(I64, unsigned=True)
+
+
+@emitted
+def copy(
+    addresses: Value, distance: Value, reading: Value, size: Value, lanes: Value, hosts: Value
+) -> None:
+    """Copies to each lane's host from `distance` after its address. Those not `reading` store 0."""
+    for case, width in _by_size(size, (LINE_BYTES, 8, 4)):
+        with case, _each_lane(lanes) as (lane, _):
+            host, reads = _word(hosts, lane), (reading >> lane & 1).equals(1)
+            found = reads.select(_word(addresses, lane) + distance, host).load(I8, width)
+            host.store(reads.select(found, 0))
+
+
+@emitted
+def add_to_footprint(
+    hosts: Value, lanes: Value, size: Value, memory: Value, memory_bytes: Value, footprint: Value
+) -> None:
+    """Fills an empty footprint with those of the lanes' bytes that lie in a memory."""
+    with filling(footprint, size) as add, _each_lane(lanes) as (lane, _):
+        byte = _word(hosts, lane) - memory
+        with byte.builder.if_then(((byte >= 0) & (byte < memory_bytes)).ir, likely=True):
+            add(byte)
+            with loop(LINE_BYTES, size, LINE_BYTES) as offset:
+                add(byte + offset)
+
+
+@emitted
+def prefetch(addresses: Value, distance: Value) -> None:
+    """Prefetches from `distance` after the addresses, for lanes that take 16 bytes each."""
+    for lane in range(0, WARP_SIZE, _LANES_IN_A_CACHE_LINE):
+        ((addresses + 8 * lane).load(I64, 0) + distance).prefetch()
+
+
+@emitted
+def copy_line(target: Value, source: Value) -> None:
+    """Copies 16 bytes. LLVM would merge a `copy_bytes` of that size with others, into a call."""
+    target.store(source.load(I8, LINE_BYTES))
