@@ -265,6 +265,7 @@ def _named(name: str) -> Target:
     return _BY_SPELLING[spelling]
 
 
+@lru_cache(maxsize=256)
 def require_runs_on(ptx_target: str, chip: Target) -> None:
     """Raises unless a driver would load PTX with that `.target` on the chip.
 

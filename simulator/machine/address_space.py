@@ -7,6 +7,7 @@ that the user has written into a table or a struct.
 """
 
 from bisect import bisect_right
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,6 +42,7 @@ class Space(Code):
 
 DRIVER_SEGMENT = len(Space)  # holds the words in which cooperative groups count a grid's arrivals
 FIRST_FREE_SEGMENT = DRIVER_SEGMENT + 1
+_WINDOW_ENDS = {x: (x << SEGMENT_SHIFT) + (1 << WINDOW_BITS) for x in map(int, Space)}
 
 
 @inlined
@@ -131,6 +133,7 @@ class AddressSpace:
         self._at_host_addresses: list[Allocation] = []
         self._starts: dict[tuple[int, int, int, bool], int] = {}
         self.arrays: list[tuple[str, Array]] = []  # with their names
+        self._host_bounds: list[tuple[int, int]] = []  # of each of those
         self._shapes: dict[int, set[Strided | None]] = {}  # of the arrays at each start
         self._next_segment = FIRST_FREE_SEGMENT
 
@@ -138,19 +141,21 @@ class AddressSpace:
         """Puts a contiguous array at the start of a segment that has been set aside for it."""
         start = segment << SEGMENT_SHIFT
         self._next_segment = max(self._next_segment, segment + 1)
-        self.arrays.append((name, content))
-        self._allocations.append(
-            Allocation(start, start + content.nbytes, content.ctypes.data, writable, name)
-        )
+        host = self._keep(name, content, _bounds(content))
+        self._allocations.append(Allocation(start, start + content.nbytes, host, writable, name))
+
+    def _keep(self, name: str, array: Array, bounds: tuple[int, int]) -> int:
+        """Lists an array, and returns the host address of its lowest byte."""
+        self.arrays.append((name, array))
+        self._host_bounds.append(bounds)
+        return bounds[0]
 
     def add_placed(self, name: str, address: int, content: Array) -> None:
         """Puts a contiguous array at an address that a front end has chosen."""
         if address % (1 << SEGMENT_SHIFT):  # it is an address of this process or of another
-            self.arrays.append((name, content))
+            host = self._keep(name, content, _bounds(content))
             end, writable = address + content.nbytes, content.flags.writeable
-            self._at_host_addresses.append(
-                Allocation(address, end, content.ctypes.data, writable, name)
-            )
+            self._at_host_addresses.append(Allocation(address, end, host, writable, name))
         else:
             self.add_at(address >> SEGMENT_SHIFT, name, content, content.flags.writeable)
 
@@ -181,29 +186,32 @@ class AddressSpace:
         if len(self.arrays) == MAX_ALLOCATIONS:
             raise InvalidOperand(f"{name}: a launch can have {MAX_ALLOCATIONS:,} arrays.")
         low, high = _bounds(array)
-        self.arrays.append((name, array))
+        self._keep(name, array, (low, high))
         self._at_host_addresses.append(Allocation(low, high, low, array.flags.writeable, name))
+
+    @property
+    def size(self) -> int:
+        """The bytes of all arrays, which count once for each time that they were added."""
+        return sum(high - low for low, high in self._host_bounds)
 
     def arrays_within(self, starts: Array, ends: Array) -> list[Array]:
         """Returns the arrays that share bytes with some sorted ranges of host addresses."""
-        lows, highs = np.array([_bounds(array) for _, array in self.arrays]).T
-        meets = np.searchsorted(ends, lows, "right") < np.searchsorted(starts, highs)
-        return [self.arrays[index][1] for index in np.flatnonzero(meets)]
+        lows, highs = np.array(self._host_bounds).T
+        meets = ends.searchsorted(lows, "right") < starts.searchsorted(highs)
+        return [self.arrays[index][1] for index in meets.nonzero()[0].tolist()]
 
     def seal(self) -> Records[Mapping]:
         """Returns the table that compiled code searches. Nothing can be added after this."""
         self._require_no_collision()
         self._allocations = sorted(self._allocations + self._at_host_addresses)
-        table = Records(Mapping, len(self._allocations))
-        for name in ("start", "end", "host", "writable"):
-            table.column(name)[:] = [getattr(x, name) for x in self._allocations]
-        table.column("reach")[:] = np.maximum.accumulate(table.column("end"))
-        return table
+        reaches = accumulate((x.end for x in self._allocations), max)
+        pairs = zip(self._allocations, reaches, strict=True)
+        rows = [(x.start, x.end, x.host, x.writable, reach) for x, reach in pairs]
+        return Records.of_numbers(Mapping, rows)
 
     def _require_no_collision(self) -> None:
-        ends = {space: (space << SEGMENT_SHIFT) + (1 << WINDOW_BITS) for space in map(int, Space)}
-        ends |= {x.start >> SEGMENT_SHIFT: x.end for x in self._allocations if x.start not in ends}
-        del ends[Space.GENERIC]
+        ends = _WINDOW_ENDS | {x.start >> SEGMENT_SHIFT: x.end for x in self._allocations}
+        ends.pop(Space.GENERIC, None)
         for array in self._at_host_addresses:
             if array.start < ends.get(array.end - 1 >> SEGMENT_SHIFT, 0):
                 raise NotModelled(
@@ -226,7 +234,10 @@ class AddressSpace:
 
 
 def _bounds(array: Array) -> tuple[int, int]:
-    return byte_bounds(array) if array.size else (array.ctypes.data, array.ctypes.data)
+    if array.flags.forc:  # as an empty one is
+        first = array.ctypes.data
+        return first, first + array.nbytes
+    return byte_bounds(array)
 
 
 def _start_of_buffer(array: Array) -> int:

@@ -12,6 +12,7 @@ The names in braces are the fields of `faults.Fault` and the properties of `inci
 import hashlib
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
@@ -79,8 +80,12 @@ def causes_of(warnings: Iterable[Warning]) -> Int64s:
 
 def stopping_grades(reporter: Reporter) -> int:
     """Returns `FaultLog.stopping`: the causes that end a run, and those that would raise."""
-    grades = [grade for rule, grade in _RULE_GRADES.items() if reporter.raises_for(rule)]
-    return sum(1 << grade for grade in (_ALWAYS_STOPS, *grades))
+    return _grades_of(reporter.raising_rules)
+
+
+@lru_cache(maxsize=64)
+def _grades_of(rules: frozenset[Rule]) -> int:
+    return sum(1 << grade for grade in (_ALWAYS_STOPS, *(_RULE_GRADES[rule] for rule in rules)))
 
 
 @dataclass(frozen=True)

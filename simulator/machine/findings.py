@@ -102,6 +102,10 @@ class FindingWarning(UserWarning):
         self.finding = finding
 
 
+_ALL_RULES = frozenset(Rule)
+_ERRORS = frozenset(rule for rule in Rule if rule.severity == "error")
+
+
 class Reporter:
     """Collects findings, and raises or warns as the user chose."""
 
@@ -114,9 +118,13 @@ class Reporter:
         self.waived: list[Finding] = []
         self._indexes: dict[Hashable, int] = {}  # each finding's place in `findings` or `waived`
 
-    def raises_for(self, rule: Rule) -> bool:
-        """Returns whether a finding of that rule raises FindingError."""
-        return self._raises and self._severity(rule) == "error" and rule not in self._waived_rules
+    @property
+    def raising_rules(self) -> frozenset[Rule]:
+        """The rules whose findings raise FindingError."""
+        if not self._raises:
+            return frozenset()
+        errors = _ALL_RULES if self._strict else _ERRORS
+        return errors - self._waived_rules if self._waived_rules else errors
 
     def report(
         self, id: str, site: Site, what: str, *related: Site, fatal: bool = False, count: int = 1

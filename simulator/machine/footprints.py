@@ -14,7 +14,16 @@ from numpy.typing import NDArray
 
 from tcsim.numerics.arrays import Array
 from tcsim.numerics.jit import inlined
-from tcsim.numerics.kernels.vectors import I16, I32, I64, Value, Variable, constant, lane_numbers
+from tcsim.numerics.kernels.vectors import (
+    I16,
+    I32,
+    I64,
+    Value,
+    Variable,
+    constant,
+    constant_table,
+    loop,
+)
 from tcsim.numerics.raw import start_of, untouched, zero_bytes
 from tcsim.numerics.records import Int32s, Record
 from tcsim.numerics.routines import routine
@@ -80,7 +89,9 @@ def add_line(footprint: Footprint, line: int, mask: int) -> None:
 
 
 @contextmanager
-def filling(footprint: Value, size: Value) -> Iterator[Callable[[Value], None]]:
+def filling(
+    footprint: Value, size: Value, in_whole_lines: bool = False
+) -> Iterator[Callable[[Value], None]]:
     """Emits the filling of the empty footprint at an address, with what `add_line` would make.
 
     It yields a function that adds `size` bytes of one line, given the first. The entry under way
@@ -88,28 +99,36 @@ def filling(footprint: Value, size: Value) -> Iterator[Callable[[Value], None]]:
     """
     fields = {name: footprint + 8 * field.word for name, field in Footprint.fields.items()}
     stripes, masks = (fields[name].load(I64, 0) for name in ("stripes", "masks"))
-    last, current, highest = (Variable(size.like(-1)) for _ in range(3))
-    lowest, lines = Variable(size.like(1 << 31)), lane_numbers(size.builder, STRIPE_LINES)
+    last, current = Variable(size.like(-1)), Variable(size.like(-1))
     entry = Variable(constant(size.builder, I16, 0, STRIPE_LINES))
     mask = (size.like(1) << size.min(LINE_BYTES)) - 1
+    # Each row picks a line. The last two keep all of an entry, and none of it.
+    rows = np.array([*-np.eye(STRIPE_LINES, dtype=int), [-1] * STRIPE_LINES, [0] * STRIPE_LINES])
+    choosers = constant_table(size.builder, I16, rows.ravel().tolist())
+
+    def chooser(row: Value) -> Value:
+        return (choosers + row * (2 * STRIPE_LINES)).load(I16, STRIPE_LINES)
 
     def add(byte: Value) -> None:
         stripe, line = byte >> _shift(STRIPE_BYTES), byte >> _shift(LINE_BYTES) & STRIPE_LINES - 1
-        is_new = ~stripe.equals(current.get())
-        own = (mask << (byte & LINE_BYTES - 1)).to(I16).spread(STRIPE_LINES)
-        kept = entry.get() & (is_new.to(I16, unsigned=True) - 1)
-        entry.set(kept | lines.equals(line.to(I16)).select(own, 0))
-        last.set(last.get() + is_new.to(I64, unsigned=True))
+        is_new, own = (~stripe.equals(current.get())).to(I64, unsigned=True), chooser(line)
+        if not in_whole_lines:
+            own &= (mask << (byte & LINE_BYTES - 1)).to(I16)
+        entry.set(entry.get() & chooser(is_new + STRIPE_LINES) | own)
+        last.set(last.get() + is_new)
         (stripes + last.get() * 4).store(stripe.to(I32))
         (masks + last.get() * (2 * STRIPE_LINES)).store(entry.get())
         current.set(stripe)
-        lowest.set(lowest.get().min(stripe))
-        highest.set(highest.get().max(stripe))
 
     yield add
+    lowest, highest = (Variable(constant(size.builder, I32, x)) for x in ((1 << 31) - 1, 0))
+    with loop(0, last.get() + 1) as index:
+        stripe = (stripes + index * 4).load(I32, 0)
+        lowest.set(lowest.get().min(stripe))
+        highest.set(highest.get().max(stripe))
     fields["count"].store(last.get() + 1)
-    fields["lowest"].store(lowest.get())
-    fields["highest"].store(highest.get())
+    fields["lowest"].store(lowest.get().to(I64))
+    fields["highest"].store(highest.get().to(I64))
 
 
 def _shift(size: int) -> int:

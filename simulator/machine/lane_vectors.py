@@ -155,12 +155,16 @@ def add_to_footprint(
     hosts: Value, lanes: Value, size: Value, memory: Value, memory_bytes: Value, footprint: Value
 ) -> None:
     """Fills an empty footprint with those of the lanes' bytes that lie in a memory."""
-    with filling(footprint, size) as add, _each_lane(lanes) as (lane, _):
-        byte = _word(hosts, lane) - memory
-        with byte.builder.if_then(((byte >= 0) & (byte < memory_bytes)).ir, likely=True):
-            add(byte)
-            with loop(LINE_BYTES, size, LINE_BYTES) as offset:
-                add(byte + offset)
+    with branches(size.equals(LINE_BYTES)) as cases:
+        for case, is_a_line in zip(cases, (True, False), strict=True):
+            with case, filling(footprint, size, is_a_line) as add, _each_lane(lanes) as (lane, _):
+                byte = _word(hosts, lane) - memory
+                is_inside = byte.builder.icmp_unsigned("<", byte.ir, memory_bytes.ir)
+                with byte.builder.if_then(is_inside, likely=True):
+                    add(byte)
+                    if not is_a_line:
+                        with loop(LINE_BYTES, size, LINE_BYTES) as offset:
+                            add(byte + offset)
 
 
 @emitted

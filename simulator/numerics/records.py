@@ -77,8 +77,7 @@ class _Field:
         self.is_number = self.type in (types.int64, types.boolean)
         is_plain = annotation is not bool and not isinstance(annotation, _CodeType)
         self._convert: Callable[[int], int] = int if is_plain else annotation
-        if isinstance(self.type, types.Array):
-            self._dtype = as_dtype(self.type.dtype)
+        self._dtype = as_dtype(self.type.dtype) if isinstance(self.type, types.Array) else None
         # An array takes its address and its shape, and `Records` their address and their number.
         self.words = 1 + getattr(self.type, "ndim", 0)
 
@@ -92,16 +91,15 @@ class _Field:
             record._words[self.word] = value
             return
         record._referents[self.name] = value
-        if isinstance(self.type, types.Array):
+        if self._dtype is not None:
             assert value.flags.c_contiguous, self.name
-            assert (value.dtype, value.ndim) == (self._dtype, self.type.ndim), self.name
-            words = value.ctypes.data, *value.shape
-        elif isinstance(value, Records):
-            words = value.location, len(value)
-        else:
-            words = (value.location,)
-        for index, word in enumerate(words, self.word):
-            record._words[index] = word
+            assert (value.dtype, value.ndim) == (self._dtype, self.words - 1), self.name
+            for index, word in enumerate((value.ctypes.data, *value.shape), self.word):
+                record._words[index] = word
+            return
+        record._words[self.word] = value.location
+        if self.record_class is None:
+            record._words[self.word + 1] = len(value)
 
 
 @dataclass_transform(kw_only_default=True, eq_default=False)
@@ -157,6 +155,14 @@ class Records(Generic[Kind]):
         records = cls(kind, len(items))
         for index, item in enumerate(items):
             records[index] = item
+        return records
+
+    @classmethod
+    def of_numbers(cls, kind: type[Kind], rows: Sequence[Sequence[int]]) -> "Records[Kind]":
+        """Returns a record for each row, which has the values of its fields in their order."""
+        records = cls(kind, len(rows))
+        if rows:
+            records.words[:] = rows
         return records
 
     def __len__(self) -> int:

@@ -191,6 +191,8 @@ CLOCKS |= dict.fromkeys(("%clock_hi", "%globaltimer_hi"), 32)
 
 
 def _extent(value: Any, name: str, limits: Extent) -> Extent:
+    if type(value) is int and 1 <= value <= limits[0]:  # the usual case, which NumPy would slow
+        return value, 1, 1
     sizes = list(value) if isinstance(value, list | tuple) or np.ndim(value) == 1 else [value]
     extent = (*(integer(size, name) for size in sizes), 1, 1)[:3]
     if not 1 <= len(sizes) <= 3 or not all(

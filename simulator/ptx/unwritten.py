@@ -10,6 +10,8 @@ from tcsim.numerics.arrays import Array
 from tcsim.numerics.raw import untouched
 from tcsim.numerics.records import Records
 
+_EMPTY_TABLE = Records(Mapping, 0)
+
 
 class Unwritten:
     """Remembers which bytes of an array kernels have written, from one launch to the next.
@@ -51,6 +53,8 @@ class Unwritten:
 
 def table_of(declared: Sequence[Unwritten]) -> Records[Mapping]:
     """Returns the table in which compiled code finds the flags for a host address."""
+    if not declared:
+        return _EMPTY_TABLE
     table, ordered = Records(Mapping, len(declared)), sorted(declared, key=lambda x: x.start)
     table.column("start")[:] = [x.start for x in ordered]
     table.column("end")[:] = [x.end for x in ordered]

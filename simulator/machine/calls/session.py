@@ -43,7 +43,7 @@ class Session:
         # `execute` puts barriers around its instruction. They are run only once they matter, so
         # that one barrier serves both the instruction before it and the one after.
         self.owes_a_barrier = False
-        self._site_numbers: dict[Site, int] = {}
+        self._site_numbers: dict[tuple[str, str, int], int] = {}
         self._kept: dict[object, Any] = {}
 
     @cached_property
@@ -62,12 +62,14 @@ class Session:
         self.state.shadow.written[first // LINE_BYTES : (first + size) // LINE_BYTES] = WHOLE_LINE
         return self.state.memory[first : first + size]
 
-    def number_of(self, site: Site) -> int:
+    def number_of(self, operation: str, file: str, line: int) -> int:
+        """Returns the number of a site."""
+        site = operation, file, line
         if site not in self._site_numbers:
             if len(self.sites) == 1 << SITE_BITS:
                 raise InvalidOperand(f"One machine can tell {len(self.sites):,} call sites apart.")
             self._site_numbers[site] = len(self.sites)
-            self.sites.append(site)
+            self.sites.append(Site(*site))
         return self._site_numbers[site]
 
     def run_barrier(self) -> None:
@@ -94,14 +96,17 @@ class Call:
     warp: int
     warps: int
     synchronised: bool  # under `execute`, which supplies the barriers, fences and waits
+    _site_number: int = NO_SITE
 
-    @cached_property
+    @property
     def site(self) -> Site:
-        return Site(self.operation, *user_frame()[1:])
+        return self.session.sites[self.site_number]
 
-    @cached_property
+    @property
     def site_number(self) -> int:
-        return self.session.number_of(self.site)
+        if self._site_number == NO_SITE:
+            self._site_number = self.session.number_of(self.operation, *user_frame()[1:])
+        return self._site_number
 
     @property
     def target(self) -> Target:

@@ -119,8 +119,7 @@ def multiply(
     _describe_uses(call, group, given, c if chained else None)
     d = _run(call, plan, group.record, registers, fragments[Operand.D], adds)
     if call.synchronised:
-        call.order(Order.COMMIT_GROUP, Role.MMA)
-        _wait(call, 0)
+        _wait(call, Order.COMMIT_AND_WAIT, 0)
         call.synchronise()
         group.last_executed = call.session.calls
         return d
@@ -216,7 +215,7 @@ def _run(
 ) -> Array:
     """Returns D's registers, after one wgmma for each item of the batch."""
     batch, addresses = batch_of(registers), warpgroup.registers.addresses
-    d = np.zeros(batch + result.extents, result.dtype)
+    d = np.empty(batch + result.extents, result.dtype)
     if batch:
         registers = {x: np.broadcast_to(y, batch + y.shape[-2:]) for x, y in registers.items()}
     for item in np.ndindex(batch) if batch else [()]:
@@ -254,12 +253,12 @@ def wait_group(call: Call, form: Control, *, pending: int) -> None:
         raise InvalidOperand(
             f"pending = {pending} groups: it must be 0 to {MAX_PENDING_GROUPS - 1}."
         )
-    _wait(call, int(pending))
+    _wait(call, Order.WAIT_GROUP, int(pending))
 
 
-def _wait(call: Call, pending: int) -> None:
+def _wait(call: Call, order: Order, pending: int) -> None:
     """Waits, and reports the arrays that have changed. Only their values can show that."""
-    call.order(Order.WAIT_GROUP, Role.MMA, pending)
+    call.order(order, Role.MMA, pending)
     group, changed = _warpgroup_of(call), []
     inputs, group.inputs = group.inputs, []
     for entry in inputs:

@@ -63,7 +63,8 @@ def prepare(
     else:
         lanes = math.gcd(arithmetic.n, working_lanes())
         plan.decode = kernel_address(direct.decode, *operands, lanes)
-    plan.advance = kernel_address(direct.advance, rule, recipe.k, lanes, holding)
+    has_one_panel = arithmetic.n == lanes
+    plan.advance = kernel_address(direct.advance, rule, recipe.k, lanes, holding, has_one_panel)
     return plan
 
 

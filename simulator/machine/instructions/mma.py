@@ -22,7 +22,7 @@ from tcsim.machine.incidents import operand_name
 from tcsim.machine.instructions import arithmetic, direct
 from tcsim.machine.instructions.arithmetic import Arithmetic
 from tcsim.machine.instructions.direct import Direct
-from tcsim.machine.transfer import SPARE, Places, bytes_in, matrix_of
+from tcsim.machine.transfer import SPARE, Places, bytes_in, matrix_of, places_of
 from tcsim.numerics.jit import inlined
 from tcsim.numerics.model import model_for
 from tcsim.numerics.raw import view
@@ -112,7 +112,10 @@ def prepare(
             factors = None
             if Operand.B in held and not _d_overlaps(placement, Operand.A, Operand.B):
                 factors = held[Operand.A].places, held[Operand.B].places
-            quick = direct.prepare(model.recipe, product, addend.places, result.places, factors)
+            c, d = addend.places, result.places
+            if placement == IN_ARRAYS:  # where a thread's registers lie side by side
+                c, d = (places_of(x.table[None], x.bits) for x in (c, d))
+            quick = direct.prepare(model.recipe, product, c, d, factors)
         parts.append(Part(inputs=inputs, addend=addend, result=result, direct=quick))
     return Plan(
         arithmetic=product,

@@ -223,6 +223,7 @@ def advance(
     depth: int,
     lanes: int,
     holding: Holding,
+    has_one_panel: bool,
     workspace: Value,
     c_storage: Value,
     c_table: Value,
@@ -236,6 +237,8 @@ def advance(
 
     It stops before the first group whose C is not tame. There is no C if `c_table` is zero.
     """
+    if has_one_panel:  # which LLVM can then make the most of
+        columns = columns.like(lanes)
     builder, has_c, group = workspace.builder, c_table > 0, rows_at_once(lanes)
     c = _Accumulators(holding, c_storage, c_table, columns, lanes)
     d = _Accumulators(holding, d_storage, d_table, columns, lanes)

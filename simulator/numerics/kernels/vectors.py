@@ -239,6 +239,13 @@ def constant(builder: ir.IRBuilder, element: Type, number: float, lanes: int = 0
     return Value(builder, ir.Constant(ir.VectorType(element, lanes), [number] * lanes))
 
 
+def constant_table(builder: ir.IRBuilder, element: Type, entries: Sequence[int]) -> Value:
+    """Returns the address of some constants."""
+    content = ir.Constant(ir.ArrayType(element, len(entries)), list(entries))
+    variable = cgutils.global_constant(builder, builder.module.get_unique_name("table"), content)
+    return Value(builder, builder.ptrtoint(variable, I64))
+
+
 def lane_numbers(builder: ir.IRBuilder, lanes: int) -> Value:
     return Value(builder, ir.Constant(ir.VectorType(I16, lanes), list(range(lanes))))
 

@@ -186,6 +186,11 @@ class Backlog(Record):
     end: int = 0
     clusters: Int64s  # the grid's extent in clusters
     cluster_shape: Int64s
+    # What Python has worked out for some clusters, from the one with `first_prepared` on: the
+    # registers that tell CTAs apart, and their values.
+    first_prepared: int = 0
+    own_rows: Int32s
+    own_values: Annotated[Int64s, 3] = empty()  # [cluster, register, rank]
 
 
 class Pieces(Record):
@@ -206,6 +211,9 @@ class Cluster(Record):
     ops: Records[Op]
     outcomes: Int64s  # [pc]: bits of ops.Outcome
     warps: Records[Warp]
+    fresh_warps: Annotated[Int64s, 2] = empty()  # their words, as they are at the start
+    has_run: bool = False  # some cluster has, in this place
+    executed: int = 0  # the instructions of those that have finished since Python last looked
     warps_per_cta: int
     instruction_limit: int  # of a warp
     rows_to_clear: Int32s  # registers that might be read before they are written

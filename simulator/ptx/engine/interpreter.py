@@ -8,7 +8,7 @@ from tcsim.numerics.jit import inlined, internal
 from tcsim.numerics.raw import call, lowest_bit, part
 from tcsim.numerics.records import Code
 from tcsim.numerics.routines import routine
-from tcsim.ptx.engine import unwritten
+from tcsim.ptx.engine import lifetime, unwritten
 from tcsim.ptx.engine.cluster import NOTHING_HELD, NOTHING_RELEASED, Cluster, Pause, Warp
 from tcsim.ptx.engine.operands import register, set_lanes, true_lanes
 from tcsim.ptx.engine.ops import OUTCOME_BITS, UNGUARDED, Company, Op, OpKind, Outcome, Watch
@@ -46,7 +46,27 @@ class Status(Code):
 
 @routine
 def advance(cluster: Cluster) -> Status:
-    """Runs for a short while. Where it is interrupted makes no difference to what runs when."""
+    """Runs for a short while, and goes on to the next cluster if Python has nothing to do first."""
+    log, executed_before = cluster.log, cluster.executed
+    while True:
+        status = _run_rounds(cluster)
+        if status != Status.FINISHED:
+            return status
+        if log.count:  # the checks below need room in the log
+            return Status.INTERRUPTED
+        lifetime.check_exits(cluster)
+        may_leak = cluster.state.cta_group != 0
+        is_due = log.count or may_leak or cluster.executed - executed_before >= _SLICE
+        if is_due or not lifetime.is_next_prepared(cluster.backlog):
+            return status
+        for index in range(len(cluster.warps)):
+            cluster.executed += cluster.warps[index].executed
+        lifetime.start_next(cluster)
+
+
+@internal
+def _run_rounds(cluster: Cluster) -> Status:
+    """Runs one cluster. Where it is interrupted makes no difference to what runs when."""
     scheduler, status = cluster.scheduler, Status.RUNNING
     while status == Status.RUNNING and scheduler.steps < _SLICE:
         while scheduler.next_warp < len(cluster.warps):

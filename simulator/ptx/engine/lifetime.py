@@ -9,14 +9,18 @@ from tcsim.machine.registers import Usage
 from tcsim.machine.rules import Rule
 from tcsim.machine.shadow import site_of
 from tcsim.machine.state import clear
-from tcsim.numerics.jit import internal
-from tcsim.numerics.raw import erase, erase_records, lowest_bit
+from tcsim.numerics.jit import inlined, internal
+from tcsim.numerics.raw import copy_bytes, erase, erase_records, lowest_bit, start_of, zero_bytes
 from tcsim.numerics.records import Record
 from tcsim.numerics.routines import routine
 from tcsim.ptx.engine import divergence, flags, unwritten
 from tcsim.ptx.engine.cluster import (
     EXITS,
+    NOTHING_HELD,
+    NOTHING_RELEASED,
+    Backlog,
     Cluster,
+    Scheduler,
     Warp,
     cluster_barrier_slot,
     cta_slot,
@@ -27,6 +31,7 @@ from tcsim.ptx.engine.ops import ALL_LANES, NoOperands, Result
 from tcsim.ptx.engine.turns import note_progress
 from tcsim.ptx.engine.unwritten import Origin
 
+_SCHEDULER_BYTES = 8 * Scheduler.word_count
 _PEER_MAY_BE_GONE = Cause(
     Rule.RACE,
     "reaches the shared memory of the cluster's CTA {value}, which may have exited by then. "
@@ -99,8 +104,34 @@ def check_exits(cluster: Cluster) -> None:
         report(issuer, _PEER_MAY_BE_GONE if role == Role.WARP else _STILL_PENDING, value=track.cta)
 
 
+@inlined
+def is_next_prepared(backlog: Backlog) -> bool:
+    """Returns whether there is another cluster, which can start with no help from Python."""
+    place = (backlog.next_index - backlog.first_prepared) // backlog.step
+    return backlog.next_index < backlog.end and place < len(backlog.own_values)
+
+
 @routine
-def reset(cluster: Cluster) -> None:
+def start_next(cluster: Cluster) -> None:
+    """Makes it the backlog's next cluster, at its first instruction."""
+    backlog = cluster.backlog
+    if cluster.has_run:
+        _reset(cluster)
+    cluster.has_run, cluster.index = True, backlog.next_index
+    backlog.next_index += backlog.step
+    values = backlog.own_values[(cluster.index - backlog.first_prepared) // backlog.step]
+    for index in range(len(cluster.warps)):
+        warp = cluster.warps[index]
+        for number in range(len(backlog.own_rows)):
+            row = register(warp, backlog.own_rows[number])
+            set_lanes(row, ALL_LANES, values[number, warp.issuer.cta])
+        for undefined in cluster.undefined_rows:
+            warp.taints[undefined] = unwritten.taint_of(ALL_LANES, Origin.REGISTER, undefined)
+            warp.has_taints = True
+
+
+@internal
+def _reset(cluster: Cluster) -> None:
     """Clears what a cluster has left, so that the next one runs as if it were the first."""
     state = cluster.state
     clear(state, cluster.warps_per_cta)
@@ -116,6 +147,10 @@ def reset(cluster: Cluster) -> None:
     erase(cluster.local_written)
     for index in range(len(cluster.warps)):
         _reset_warp(cluster, cluster.warps[index])
+    fresh, scheduler = cluster.fresh_warps, cluster.scheduler
+    copy_bytes(cluster.warps[0].location, start_of(fresh), 8 * fresh.shape[0] * fresh.shape[1])
+    zero_bytes(scheduler.location, _SCHEDULER_BYTES)
+    scheduler.oldest_held, scheduler.released = NOTHING_HELD, NOTHING_RELEASED
 
 
 @internal
@@ -126,13 +161,3 @@ def _reset_warp(cluster: Cluster, warp: Warp) -> None:
         warp.uses[row].usage = Usage.IDLE
     if warp.has_taints:
         erase(warp.taints)
-
-
-@routine
-def taint_registers(cluster: Cluster) -> None:
-    """Marks the registers that may be read before they are written, as a cluster starts."""
-    for index in range(len(cluster.warps)):
-        warp = cluster.warps[index]
-        warp.has_taints = True
-        for row in cluster.undefined_rows:
-            warp.taints[row] = unwritten.taint_of(ALL_LANES, Origin.REGISTER, row)

@@ -6,7 +6,7 @@ import numpy as np
 
 from tcsim.isa.errors import InvalidOperand
 from tcsim.isa.targets import WARP_SIZE, WARPGROUP_WARPS
-from tcsim.machine.address_space import RANK_SHIFT, Mapping
+from tcsim.machine.address_space import RANK_SHIFT
 from tcsim.machine.agents import AGENTS_PER_CTA
 from tcsim.machine.faults import FaultLog, Issuer, new_log
 from tcsim.machine.footprints import LINE_BYTES
@@ -71,7 +71,7 @@ class ClusterMemory:
     """Everything that one cluster changes. It is used again for one cluster after another."""
 
     def __init__(self, shape: Shape) -> None:
-        self.shape, self._used = shape, False
+        self.shape = shape
         self.plans: list[Record] = []  # which the cluster's table points to
         program, geometry = shape.program, shape.geometry
         count, rows, log = (
@@ -86,6 +86,7 @@ class ClusterMemory:
         self._issuers: list[Issuer] = []
         self._workspace = 0
         state, agents = self._new_state(), geometry.ctas * AGENTS_PER_CTA
+        self._own_registers = [x for x in program.special_rows if x.startswith(PER_CLUSTER)]
         self.cluster = Cluster(
             state=state,
             log=log,
@@ -101,6 +102,7 @@ class ClusterMemory:
             backlog=Backlog(
                 clusters=np.array(geometry.clusters, np.int64),
                 cluster_shape=np.array(geometry.cluster, np.int64),
+                own_rows=np.array([program.special_rows[x] for x in self._own_registers], np.int32),
             ),
             barriers=Records(NamedBarrier, geometry.ctas * NAMED_BARRIERS),
             pairings=Records(Pairing, 2 * geometry.ctas),
@@ -123,35 +125,26 @@ class ClusterMemory:
             scalar_rows=np.zeros((len(SCALAR_OFFSETS), WARP_SIZE), np.int64),
             scalar_offsets=SCALAR_OFFSETS,
         )
-        self._fresh_warps = self.cluster.warps.words.copy()
+        self.cluster.fresh_warps = self.cluster.warps.words.copy()
         self._fill_constants()
-        self._per_cluster = [
-            (name, rank, self._registers[rank, :, row])
-            for name, row in program.special_rows.items()
-            if name.startswith(PER_CLUSTER)
-            for rank in range(geometry.ctas)
-        ]
 
     def serve(self, launch: Launch, handovers: Handovers) -> None:
         """Gives the cluster a launch's arrays and limits."""
-        cluster = self.cluster
-        cluster.state.mappings, cluster.state.recent_mapping = launch.mappings, Mapping()
+        cluster, state = self.cluster, self.cluster.state
+        state.mappings, state.recent_mapping.start, state.recent_mapping.end = launch.mappings, 0, 0
         cluster.declared, cluster.handovers = table_of(launch.unwritten), handovers
         cluster.instruction_limit = launch.instruction_limit
         cluster.follows_a_kernel = launch.earlier_output is not None
 
-    def start(self, index: int) -> None:
-        """Makes it the cluster with that index, at its first instruction."""
-        cluster, program = self.cluster, self.shape.program
-        if self._used:
-            lifetime.reset(cluster)
-            cluster.warps.words[:] = self._fresh_warps
-            cluster.scheduler = Scheduler()
-        self._used, cluster.index = True, index
-        if len(program.undefined_rows):
-            lifetime.taint_registers(cluster)
-        for name, rank, lanes in self._per_cluster:
-            lanes.fill(self.shape.geometry.special_of_cta(name, index, rank))
+    def start(self, clusters: range) -> None:
+        """Starts the first of those clusters, and lets the engine start the others by itself."""
+        backlog, geometry = self.cluster.backlog, self.shape.geometry
+        ranks, names = range(geometry.ctas), self._own_registers
+        values = [geometry.special_of_cta(x, y, z) for y in clusters for x in names for z in ranks]
+        shape = len(clusters), len(names), len(ranks)
+        backlog.own_values = np.array(values, np.int64).reshape(shape)
+        backlog.first_prepared = clusters.start
+        lifetime.start_next(self.cluster)
 
     def registers_of(self, warp: Warp) -> Array:
         """Returns a warp's register file, as [row, lane]."""

@@ -98,7 +98,8 @@ class GridRun:
             completed = self._run_in_order()
         finally:  # no thread may go on writing the user's arrays
             self._abandoned = True
-            wait([future for future in self._ahead if not future.cancel()])
+            if self._ahead:
+                wait([future for future in self._ahead if not future.cancel()])
         for runner in self._idle_runners:
             runner.retire()
         for job in self._waiting:
@@ -116,7 +117,7 @@ class GridRun:
             findings=self._reporter.findings,
             completed=completed,
             inexact=self._inexact(),
-            banks=self._banks(),
+            banks=self._banks() if self._launch.counts_banks else {},
             instructions=self._total.instructions,
             waived=self._reporter.waived,
             printed=printed,
@@ -198,13 +199,15 @@ class GridRun:
 
     def _merge(self, tally: Tally) -> None:
         self._total.outcomes |= tally.outcomes
-        self._total.bank_counts += tally.bank_counts
+        if self._launch.counts_banks:
+            self._total.bank_counts += tally.bank_counts
         self._total.instructions += tally.instructions
         self._total.add_printed(tally.printed)
         self._merge_notices(tally)
 
     def _merge_notices(self, tally: Tally) -> None:
-        self._total.counts.update(tally.counts)
+        if tally.counts:
+            self._total.counts.update(tally.counts)
         for key, notice in tally.notices.items():
             self._total.notices.setdefault(key, notice)
             self._total.sites.setdefault(key, set()).update(tally.sites.get(key, ()))

@@ -13,7 +13,7 @@ from tcsim.machine.footprints import LINE_BYTES
 from tcsim.machine.instructions import allocation
 from tcsim.machine.rules import Rule
 from tcsim.numerics.records import Record
-from tcsim.ptx.engine import interpreter, lifetime, plans
+from tcsim.ptx.engine import interpreter, plans
 from tcsim.ptx.engine.banks import NO_PART, Wavefronts
 from tcsim.ptx.engine.cluster import PLAN_KEY_WORDS, Pause
 from tcsim.ptx.engine.interpreter import Status
@@ -27,6 +27,7 @@ from tcsim.ptx.host.wording import KernelIncident, cta_name
 from tcsim.ptx.lowering.drafts import BankAccess
 from tcsim.ptx.races import journal
 
+_PREPARED_CLUSTERS = 32
 _MOST_WAITING_BYTES = 32 << 20  # of a share's journals; then it waits for the grid's turn
 
 
@@ -57,8 +58,9 @@ class Runner:
         """Starts on the clusters with those indexes, and returns what will be their tally."""
         cluster, backlog = self._cluster, self._cluster.backlog
         backlog.next_index, backlog.step, backlog.end = clusters.start, clusters.step, clusters.stop
-        cluster.outcomes = np.zeros_like(cluster.outcomes)
-        cluster.bank_counts = np.zeros_like(cluster.bank_counts)
+        cluster.outcomes = np.zeros(cluster.outcomes.shape, np.int64)
+        if self._launch.counts_banks:
+            cluster.bank_counts = np.zeros_like(cluster.bank_counts)
         self._tally, self._waiting_bytes = Tally(cluster.outcomes, cluster.bank_counts), 0
         if self._index < clusters.start:
             self._reader.go_on_with(self._tally)
@@ -96,9 +98,9 @@ class Runner:
         cluster.has_grid_turn = has_grid_turn
         self._memory.use_this_thread()
         status = interpreter.advance(cluster)
-        if status == Status.FINISHED:
-            self._check_exits()
-        self._read_log()
+        self._index = cluster.index
+        if cluster.log.count:
+            self._reader.read(lambda x: KernelIncident(x, cluster.state, self._launch, self._index))
         pause, cluster.pause = cluster.pause, Pause.NONE
         if not cluster.log.stopped:
             if status == Status.DEADLOCKED:
@@ -121,15 +123,20 @@ class Runner:
         return Progress.POLLING if status == Status.POLLING else Progress.RUNNING
 
     def count_instructions(self) -> None:
-        """Adds the current cluster's counts to the tally, since it runs no further."""
+        """Adds the counts up to the current cluster's to the tally, since it runs no further."""
+        cluster = self._cluster
         self._reader.count_repeats()
-        self._tally.instructions += int(self._cluster.warps.column("executed").sum())
+        executed = sum(cluster.warps.column("executed").tolist())
+        self._tally.instructions += cluster.executed + executed
+        cluster.executed = 0
 
     def _start_next_cluster(self) -> None:
         backlog = self._cluster.backlog
         self._index = backlog.next_index
-        backlog.next_index += backlog.step
-        self._memory.start(self._index)
+        # A replay looks at each cluster as it starts, and Python at each that uses tensor memory.
+        goes_on_alone = not (self._launch.on_start or self._cluster.state.cta_group)
+        rest = range(self._index, backlog.end, backlog.step)
+        self._memory.start(rest[: _PREPARED_CLUSTERS if goes_on_alone else 1])
         if self._launch.on_start:
             self._launch.on_start(self._cluster, self._index)
 
@@ -143,15 +150,6 @@ class Runner:
             return Progress.DONE
         self._start_next_cluster()
         return Progress.RUNNING
-
-    def _check_exits(self) -> None:
-        self._read_log()  # so that it has room
-        lifetime.check_exits(self._cluster)
-
-    def _read_log(self) -> None:
-        self._reader.read(
-            lambda x: KernelIncident(x, self._cluster.state, self._launch, self._index)
-        )
 
     def _stop(self, notice: Notice) -> None:
         self._tally.add(notice)

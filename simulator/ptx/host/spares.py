@@ -4,7 +4,7 @@ from collections import deque
 from contextlib import suppress
 
 from tcsim.ptx.host.clusters import ClusterMemory, Shape
-from tcsim.ptx.races.handovers import Handovers
+from tcsim.ptx.races.handovers import NO_HANDOVERS
 
 _KEPT = 8  # the oldest goes first
 _spares: deque[ClusterMemory] = deque(maxlen=_KEPT)
@@ -22,5 +22,5 @@ def take(shape: Shape) -> ClusterMemory:
 
 def give_back(memory: ClusterMemory) -> None:
     """Keeps memory whose last cluster has run to its end."""
-    memory.cluster.handovers = Handovers()  # the launch's can be large
+    memory.cluster.handovers = NO_HANDOVERS  # the launch's can be large
     _spares.append(memory)

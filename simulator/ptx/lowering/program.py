@@ -78,16 +78,16 @@ class Program:
     def inexact(self, outcomes: Array) -> list[Inexact]:
         """Returns the instructions that ran and whose bits a GPU need not match."""
         found = set()
-        may_be = self._is_inexact | (outcomes & sum(_REASONS) != 0)
-        for pc in np.flatnonzero(may_be & (outcomes != 0)).tolist():
+        for pc in (outcomes & self._inexact_outcomes).nonzero()[0].tolist():
             draft = self.drafts[pc]
             reasons = [reason for bit, reason in _REASONS.items() if outcomes[pc] & bit]
             found.add(Inexact(draft.site.line, draft.site.operation, (*reasons, draft.inexact)[0]))
         return sorted(found)
 
     @cached_property
-    def _is_inexact(self) -> Array:
-        return np.array([bool(draft.inexact) for draft in self.drafts])
+    def _inexact_outcomes(self) -> Array:
+        """For each instruction, the bits of Outcome that make it inexact."""
+        return np.array([-1 if draft.inexact else sum(_REASONS) for draft in self.drafts], np.int64)
 
     @cached_property
     def _row_offsets(self) -> Int32s:

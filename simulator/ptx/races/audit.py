@@ -6,7 +6,7 @@ from tcsim.machine.faults import NO_SITE, Access, Issuer, report
 from tcsim.machine.rules import Rule
 from tcsim.numerics.jit import inlined, internal
 from tcsim.numerics.raw import copy_bytes, same_bytes, start_of
-from tcsim.numerics.records import Code, Int32s, Int64s, Record, Records
+from tcsim.numerics.records import Code, Int32s, Int64s, Record, Records, empty
 from tcsim.numerics.routines import routine
 from tcsim.ptx.races.cells import (
     LATEST,
@@ -67,7 +67,8 @@ class Audit(Record):
     views: Records[View]
     earlier_output: Ranges  # what the previous kernel has written, in rising order
     issuer: Issuer  # stands for that of each entry in turn
-    racing_readers: Int64s  # [site]: a bit for each warp of a CTA whose plain load has a fault
+    # [site]: a bit for each warp of a CTA whose plain load has a fault
+    racing_readers: Int64s = empty()
     position: int = 0  # of the next entry in the journal
     serial: int = 0  # counts the entries of all journals
 

@@ -52,7 +52,7 @@ class Cells(Record):
     Python supplies `room` and the lists of marks, and more of them when they run out.
     """
 
-    buckets: Int64s  # the address of each one's first page
+    buckets: Int64s = empty()  # the address of each one's first page
     newest_page: int = 0
     room: Int64s = empty()
     used_bytes: int = 0

@@ -55,13 +55,15 @@ class Handovers(Record):
     found: Int64s = empty()  # [bucket of clusters]: the Release that was found last
 
 
+NO_HANDOVERS = Handovers()  # for kernels that read no flags, and so never change it
+
 _node_at, _release_at, _flag_at = caster(Node), caster(Release), caster(_Flag)
 _NODE_BYTES, _RELEASE_BYTES, _FLAG_BYTES = (8 * x.word_count for x in (Node, Release, _Flag))
 
 
 def new_handovers(is_needed: bool) -> Handovers:
     if not is_needed:
-        return Handovers()
+        return NO_HANDOVERS
     return Handovers(
         room=untouched(((MAX_BYTES + _SPARE_BYTES) // 8,), np.int64),
         flags=untouched((_BUCKETS,), np.int64),

@@ -17,6 +17,7 @@ from tcsim.numerics.kernels.vectors import (
     LANES,
     Value,
     call,
+    constant_table,
     joined,
 )
 
@@ -88,10 +89,7 @@ def split(packed: Value) -> list[Value]:
 def look_up(table: Sequence[Sequence[int]], element: Any, index: Value) -> list[Value]:
     """Returns each column of a constant table, at each lane's row. Every row must exist."""
     builder, columns = index.builder, len(table[0])
-    entries = [entry for row in table for entry in row]
-    content = ir.Constant(ir.ArrayType(element, len(entries)), entries)
-    variable = cgutils.global_constant(builder, builder.module.get_unique_name("table"), content)
-    start = index.wrap(builder.ptrtoint(variable, I64))
+    start = constant_table(builder, element, [entry for row in table for entry in row])
     # Loading each offset from memory is quicker than extracting it from the vector.
     slot = cgutils.alloca_once_value(builder, (index * (columns * element.width // 8)).ir)
     offsets = index.wrap(builder.ptrtoint(slot, I64))
