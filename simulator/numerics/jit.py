@@ -3,17 +3,15 @@
 This uses Numba's private APIs, so it runs only with the releases that it has been tested on.
 """
 
-import hashlib
 import pickle
-import re
-from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable
+from types import BuiltinFunctionType
+from typing import Any, ClassVar, TypeVar
 
 import numba
 
 from tcsim.isa.errors import Error
-from tcsim.numerics.cache import ENTRY_SUFFIX, cache_folder, read_entry, write_entry
+from tcsim.numerics.cache import read_entry, write_entry
 
 OLDEST_NUMBA, FIRST_UNTESTED_NUMBA = (0, 62), (0, 69)  # as in pyproject.toml
 
@@ -24,42 +22,90 @@ if not OLDEST_NUMBA <= numba.version_info.short < FIRST_UNTESTED_NUMBA:
         f"tested on, since it uses their private APIs. Run: pip install '{_WANTED}'"
     )
 
-from numba.core import caching, compiler, serialize, types  # noqa: E402
-from numba.core.ccallback import CFunc  # noqa: E402
+from numba.core import caching, compiler, serialize, typed_passes, types, untyped_passes  # noqa: E402
+from numba.core.compiler_machinery import PassManager  # noqa: E402
+
+from tcsim.numerics.machine_code import callees_of, entry_path  # noqa: E402
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# Cached code calls routines by their symbols, so each must be linked before its caller loads.
-ROUTINE_PREFIX = "routine."
+# Code calls routines by their symbols, so each must be linked before its caller loads.
 routine_linkers: dict[str, Callable[[], object]] = {}
-_ROUTINE_SYMBOL = re.compile(rf'@"?({re.escape(ROUTINE_PREFIX)}[\w.]+)')
+# Numba's other passes are for closures, array expressions and the like, and take a fifth longer.
+_PASSES = (
+    untyped_passes.TranslateByteCode,
+    untyped_passes.FixupArgs,
+    untyped_passes.IRProcessing,
+    untyped_passes.ReconstructSSA,
+    typed_passes.NopythonTypeInference,
+    typed_passes.PreLowerStripPhis,
+    typed_passes.IRLegalization,
+    typed_passes.AnnotateTypes,
+    typed_passes.NativeLowering,
+    typed_passes.NoPythonBackend,
+)
 
 
 class _DiskCache(caching.NullCache):  # type: ignore[misc]
-    """One file for each function, signature and CPU, so that processes never share an index."""
+    """Keeps a function that Python calls, in one file for each signature."""
 
     def __init__(self, name: str) -> None:
         self.name = name
 
-    def _path(self, signature: object, codegen: Any) -> Path:
-        key = repr((self.name, signature, codegen.magic_tuple(), numba.config.BOUNDSCHECK))
-        return cache_folder() / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}{ENTRY_SUFFIX}"
-
     def load_overload(self, signature: object, context: Any) -> Any:
-        stored = read_entry(self._path(signature, context.codegen()))
+        stored = read_entry(entry_path(self.name, signature))
         if stored is None:
             return None
         callees, payload = pickle.loads(stored)
-        for symbol in callees:
-            routine_linkers[symbol]()
+        _link(callees)
         context.refresh()
         return compiler.CompileResult._rebuild(context, *payload)
 
     def save_overload(self, signature: object, result: Any) -> None:
-        path = self._path(signature, result.codegen)
         payload = result._reduce()  # this links the library, so its IR then has every call
-        callees = sorted(set(_ROUTINE_SYMBOL.findall(result.library.get_llvm_str())))
-        write_entry(path, serialize.dumps((callees, payload)))
+        callees = callees_of(result.library._final_module)
+        write_entry(entry_path(self.name, signature), serialize.dumps((callees, payload)))
+
+
+def _link(symbols: Iterable[str]) -> None:
+    for symbol in symbols:
+        routine_linkers[symbol]()
+
+
+class _ForPython(compiler.Compiler):  # type: ignore[misc]
+    """A compiler that links the routines which a function calls, before it loads the function."""
+
+    def __init__(self, typing: Any, target: Any, library: Any, *others: Any) -> None:
+        library = target.codegen().create_library("for_python")
+        library.enable_object_caching()
+        finish = library._finalize_final_module
+
+        def link_and_finish() -> None:
+            _link(callees_of(library._final_module))
+            finish()
+
+        library._finalize_final_module = link_and_finish
+        super().__init__(typing, target, library, *others)
+
+
+class _RemembersCalls:
+    """Stands in for Numba's typing context, which tries every overload at each `+` or `min`."""
+
+    _signatures: ClassVar[dict[Any, Any]] = {}
+
+    def __init__(self, context: Any) -> None:
+        self._context = context
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._context, name)
+
+    def resolve_function_type(self, function: Any, given: Any, named: Any) -> Any:
+        if named or not isinstance(function, types.Function | BuiltinFunctionType):
+            return self._context.resolve_function_type(function, given, named)
+        key = function, tuple(given)
+        if key not in self._signatures:
+            self._signatures[key] = self._context.resolve_function_type(function, given, named)
+        return self._signatures[key]
 
 
 class _NoEngine:
@@ -85,6 +131,14 @@ class _ForLinking(compiler.Compiler):  # type: ignore[misc]
         library._optimize_functions = lambda module: None
         library._finalize_final_module = lambda: setattr(library, "_finalized", True)
         super().__init__(typing, target, library, *others)
+        self.state.typingctx = _RemembersCalls(typing)
+
+    def define_pipelines(self) -> list[Any]:
+        manager = PassManager("tcsim")
+        for step in _PASSES:
+            manager.add_pass(step)
+        manager.finalize()
+        return [manager]
 
 
 _INTERNAL = {"no_cpython_wrapper": True, "pipeline_class": _ForLinking}
@@ -119,7 +173,7 @@ def _also_compiled(function: Function, **options: bool) -> Function:
 
 
 def _cached(function: Function, **options: bool) -> Function:
-    dispatcher = _dispatcher(function, nogil=True, **options)
+    dispatcher = _dispatcher(function, nogil=True, pipeline_class=_ForPython, **options)
     dispatcher._cache = _DiskCache(f"{function.__module__}.{function.__qualname__}")
     # Compiled callers link a second copy, so that no Python wrapper is compiled for them.
     twin = _dispatcher(function, **options, **_INTERNAL)
@@ -142,14 +196,10 @@ def _dispatcher(function: Callable[..., Any], **options: Any) -> Any:
     return dispatcher
 
 
-def compiled_callback(
-    function: Callable[..., Any], name: str, arguments: Sequence[Any], returns: Any = numba.int64
-) -> CFunc:
-    """Returns the function compiled for C's calling convention. `name` must be unique."""
-    # The name goes into the symbol, which must be unique across the processes that share a cache.
-    function.__qualname__ = f"kernel_{hashlib.sha256(name.encode()).hexdigest()[:16]}"
-    options = {"_nrt": False, "error_model": "numpy"}
-    callback = CFunc(function, (tuple(arguments), returns), {}, options)
-    callback._cache = _DiskCache(name)
-    callback.compile()
-    return callback
+def to_ir(function: Callable[..., Any], signature: Any) -> Any:
+    """Returns Numba's result for a function that cannot allocate, with its library's IR linked."""
+    dispatcher = _dispatcher(function, _nrt=False, **_INTERNAL)
+    dispatcher.compile(signature)
+    [result] = dispatcher.overloads.values()
+    result.library._ensure_finalized()
+    return result

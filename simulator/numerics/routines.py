@@ -5,17 +5,22 @@ by its name instead, so `Machine` and the PTX engine run the very same machine c
 """
 
 import ctypes
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import cached_property, update_wrapper
 from inspect import signature
 from typing import Any, Generic, ParamSpec, TypeVar, cast
 
-from llvmlite import binding
+from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import models, register_model
 
-from tcsim.numerics import jit
+from tcsim.numerics import jit, machine_code
+from tcsim.numerics.compilers import Batch
+from tcsim.numerics.machine_code import ROUTINE_PREFIX, MachineCode
 from tcsim.numerics.records import numba_type
 
 Parameters = ParamSpec("Parameters")
@@ -37,25 +42,21 @@ class Routine(Generic[Parameters, Returned]):
     def __init__(self, function: Callable[Parameters, Returned]) -> None:
         update_wrapper(self, function)
         self._function, self._signature = function, signature(function)
-        self._symbol = f"{jit.ROUTINE_PREFIX}{function.__module__}.{function.__name__}"
-        self._compiled: Any = None
+        self._symbol = f"{ROUTINE_PREFIX}{function.__module__}.{function.__name__}"
+        _routines[self._symbol] = self
         jit.routine_linkers[self._symbol] = lambda: self.address
 
-    @property
+    @cached_property
     def address(self) -> int:
         """The address of its machine code, which is compiled or read from the cache just once."""
-        if self._compiled is None:
-            with global_compiler_lock:
-                self._compiled = self._compiled or self._compile()
-        return int(self._compiled.address)
+        return link([self])[0]
 
-    def _compile(self) -> Any:
-        typed = self._typed
-        compiled = jit.compiled_callback(
-            self._function, self._symbol, typed.args, typed.return_type
-        )
-        binding.add_symbol(self._symbol, compiled.address)
-        return compiled
+    def compile(self) -> MachineCode:
+        """Returns its machine code, with C's calling convention. No callee need be compiled."""
+        with global_compiler_lock, _collector_paused():
+            result = jit.to_ir(self._function, self._typed.replace(pysig=None))
+            source = _entry_module(self._symbol, result)
+            return machine_code.compile_module(self._symbol, source, result.library._final_module)
 
     @cached_property
     def _typed(self) -> Any:
@@ -69,8 +70,6 @@ class Routine(Generic[Parameters, Returned]):
 
     @property
     def _numba_type_(self) -> Any:
-        """The routine's type for Numba. Asking for it links the symbol that a caller needs."""
-        jit.routine_linkers[self._symbol]()
         return _RoutineType(self._symbol, self._typed)
 
     @cached_property
@@ -89,3 +88,55 @@ class Routine(Generic[Parameters, Returned]):
 
 
 routine = Routine
+_routines: dict[str, Routine[..., Any]] = {}
+
+
+def link(routines: Iterable[Routine[..., Any]]) -> list[int]:
+    """Returns the addresses of some routines. Those that need compiling share the CPU's cores."""
+    symbols = [x._symbol for x in routines]
+    with global_compiler_lock:
+        found = Batch(lambda symbol: _routines[symbol].compile()).run(symbols)
+        return [machine_code.load(symbol, found.__getitem__) for symbol in symbols]
+
+
+def every_routine() -> list[Routine[..., Any]]:
+    """Returns those of the modules that have been imported."""
+    return list(_routines.values())
+
+
+def _entry_module(symbol: str, result: Any) -> ir.Module:
+    """Returns the module with the function that others call, around the one that Numba has made."""
+    context, made, module = result.target_context, result.fndesc, machine_code.new_module()
+    # No routine allocates, so no array needs its references counted.
+    for name in ("NRT_incref", "NRT_decref"):
+        nothing = ir.Function(module, ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t]), name)
+        ir.IRBuilder(nothing.append_basic_block()).ret_void()
+    words = [context.get_value_type(type) for type in (made.restype, *made.argtypes)]
+    entry = ir.Function(module, ir.FunctionType(words[0], words[1:]), symbol)
+    builder, callee = (
+        ir.IRBuilder(entry.append_basic_block()),
+        context.declare_function(module, made),
+    )
+    status, returned = context.call_conv.call_function(
+        builder, callee, made.restype, made.argtypes, entry.args
+    )
+    with builder.if_then(status.is_error, likely=False):  # as under NUMBA_BOUNDSCHECK
+        python = context.get_python_api(builder)
+        lock = python.gil_ensure()
+        python.err_set_string("PyExc_RuntimeError", f"{symbol} has failed.")
+        python.err_write_unraisable(python.borrow_none())
+        python.gil_release(lock)
+    builder.ret(returned)
+    return module
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Pauses Python's collector of cycles, which would take a tenth of the compiler's time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

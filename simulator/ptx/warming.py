@@ -8,9 +8,9 @@ import numpy as np
 
 from tcsim.isa.errors import held_warnings
 from tcsim.isa.targets import Target, find_target
-from tcsim.numerics import jit
 from tcsim.numerics.arrays import DTYPES
 from tcsim.numerics.product import matmul
+from tcsim.numerics.routines import every_routine, link
 from tcsim.numerics.selection import FAMILIES, products
 from tcsim.ptx.case import read_case
 from tcsim.ptx.module import Module
@@ -24,7 +24,7 @@ def warm_up(
 ) -> None:
     """Compiles the executor, the targets' usual products, and whatever the cases' kernels need."""
     steps: list[Callable[[], object]] = [
-        *jit.routine_linkers.values(),
+        partial(link, every_routine()),
         partial(Module(_EMPTY_KERNEL).launch, 1, 1, []),
         *(partial(_multiply, find_target(target)) for target in targets),
         *(partial(read_case(folder).run, on_finding="collect") for folder in cases),

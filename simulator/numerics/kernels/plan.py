@@ -1,5 +1,6 @@
 """Compiles the kernels that a recipe needs, and lists them in a record that the driver reads."""
 
+import hashlib
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
@@ -7,12 +8,12 @@ from inspect import signature
 from typing import Any
 
 import numpy as np
-from numba import int64
-from numba.extending import intrinsic
+from llvmlite import ir
 from numpy.typing import NDArray
 
 from tcsim.isa.formats import BF16
 from tcsim.isa.instructions import Signs
+from tcsim.numerics import machine_code
 from tcsim.numerics.arithmetic import (
     ComplementSum,
     DoubleChain,
@@ -22,10 +23,10 @@ from tcsim.numerics.arithmetic import (
     TreeSum,
     WidenedFp8,
 )
-from tcsim.numerics.jit import compiled_callback
 from tcsim.numerics.kernels import coding, steps
 from tcsim.numerics.kernels.coding import Reading
 from tcsim.numerics.kernels.vectors import I64, Value, working_lanes
+from tcsim.numerics.machine_code import MachineCode
 
 KERNEL_ARGUMENTS = 8
 NARROW_COLUMNS = 8  # the N of mma.sync
@@ -39,8 +40,6 @@ _OTHERS = "k", "spread", "scales", "rounding", "lanes", "abandoned"
 PLAN = np.dtype([(name, np.int64) for name in (*_KERNELS, *_SIZES, *_OTHERS)])
 Plan = NDArray[np.void]  # one PLAN record
 
-_alive: list[Any] = []  # a kernel's address is good only while its object lives
-
 
 @cache
 def kernel_address(emit: Callable[..., Value | None], *constants: Any) -> int:
@@ -48,22 +47,18 @@ def kernel_address(emit: Callable[..., Value | None], *constants: Any) -> int:
 
     Its remaining parameters become the kernel's arguments, which are 64-bit integers.
     """
-    used = len(signature(emit).parameters) - len(constants)
+    name = f"{emit.__module__}.{emit.__name__}{constants}"
 
-    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        values = [Value(builder, builder.extract_value(arguments[0], i)) for i in range(used)]
-        result = emit(*constants, *values)
-        return I64(0) if result is None else result.ir
+    def compiled(symbol: str) -> MachineCode:
+        module, used = machine_code.new_module(), len(signature(emit).parameters) - len(constants)
+        function = ir.Function(module, ir.FunctionType(I64, [I64] * KERNEL_ARGUMENTS), symbol)
+        builder = ir.IRBuilder(function.append_basic_block())
+        result = emit(*constants, *(Value(builder, x) for x in function.args[:used]))
+        builder.ret(I64(0) if result is None else result.ir)
+        return machine_code.to_cache(symbol, machine_code.compile_module(symbol, module))
 
-    body = intrinsic(lambda context, arguments: (int64(arguments), generate))
-
-    def kernel(a: int, b: int, c: int, d: int, e: int, f: int, g: int, h: int) -> int:
-        return body((a, b, c, d, e, f, g, h))  # type: ignore[no-any-return]
-
-    name = f"{emit.__name__}{constants}"
-    callback = compiled_callback(kernel, name, [int64] * KERNEL_ARGUMENTS)
-    _alive.append(callback)
-    return int(callback.address)
+    symbol = f"kernel.{emit.__name__}.{hashlib.sha256(name.encode()).hexdigest()[:16]}"
+    return machine_code.load(symbol, lambda x: machine_code.from_cache(x) or compiled(x))
 
 
 def _reading(recipe: Recipe) -> Reading:

@@ -8,7 +8,8 @@ from tcsim.isa.errors import NotModelled
 from tcsim.isa.targets import Target
 from tcsim.numerics.arrays import Array
 from tcsim.numerics.records import Int32s, Records
-from tcsim.ptx.engine import bulk, memory
+from tcsim.numerics.routines import Routine, link
+from tcsim.ptx.engine import bulk, interpreter, memory
 from tcsim.ptx.engine.ops import ALL_LANES, ROW_BYTES, UNGUARDED, Op, OpKind, Outcome, Watch
 from tcsim.ptx.lowering import dataflow, definedness
 from tcsim.ptx.lowering.builder import as_rows
@@ -16,6 +17,7 @@ from tcsim.ptx.lowering.drafts import ORDER_OF_SUM, Draft
 from tcsim.ptx.lowering.scopes import Anchor, Scope
 from tcsim.ptx.lowering.variables import aligned, laid_out
 from tcsim.ptx.lowering.walker import Walker
+from tcsim.ptx.races import audit, cells
 from tcsim.ptx.result import Inexact
 from tcsim.ptx.scalar import Scalar
 from tcsim.ptx.text.names import source_name
@@ -23,6 +25,7 @@ from tcsim.ptx.text.tree import Function, Unit
 
 MAX_ROWS = 1 << 17  # so that the bits of a warp's registers can be numbered in 31 bits
 _LEAST_DYNAMIC_ALIGNMENT = 16
+_ALWAYS_NEEDED = cells.list_written, interpreter.advance, audit.advance
 _REASONS = {
     Outcome.LANES_DISAGREED: (
         "lanes store different values at one address, and any of them may remain"
@@ -98,6 +101,8 @@ class Program:
     @cached_property
     def ops(self) -> Records[Op]:
         """The instructions as the engine holds them. The first use compiles what they need."""
+        handlers = dict.fromkeys(x.code for x in self.drafts if isinstance(x.code, Routine))
+        link([*handlers, *_ALWAYS_NEEDED])
         ops, row_offsets = Records(Op, len(self.drafts)), self._row_offsets
         columns: dict[str, list[int]] = {name: [0] * len(ops) for name in Op.fields}
         address = row_offsets.ctypes.data
