@@ -1,5 +1,7 @@
 """The command line. Each command is a library call and a printer, and imports what it needs."""
 
+import atexit
+import gc
 import json
 import sys
 import warnings
@@ -61,6 +63,7 @@ def main(arguments: list[str] | None = None) -> None:
     """Runs the command line. It exits with 0 if all is well, 1 for a mismatch, 2 for bad input."""
     arguments = sys.argv[1:] if arguments is None else arguments
     output.warned.clear()
+    atexit.register(gc.freeze)  # so that Python spends no time on its cycles as it exits
     with warnings.catch_warnings(action="always", category=UserWarning):
         warnings.showwarning = output.show_warning
         try:

@@ -21,13 +21,7 @@ from tcsim.numerics.threads import thread_count
 
 _MOST_HELPERS = 3  # each takes 200 MB, and a test suite may have many processes that start some
 _LEAST_FOR_A_HELPER = 6  # routines; it takes as long to start as a few of them take to compile
-# Without `site`, none of the user's start-up code runs.
-_HELPER = (
-    "-I",
-    "-S",
-    "-c",
-    f"import sys; sys.path[:] = sys.argv[1:]; import {__name__} as m; m.serve()",
-)
+_SERVE = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
 
 
 class Batch:
@@ -82,7 +76,8 @@ class Batch:
         with suppress(OSError):  # this process can do it all
             while len(self._helpers) < wanted:
                 process = subprocess.Popen(
-                    [sys.executable, *_HELPER, *map(str, sys.path)],
+                    # Without `site`, none of the user's start-up code runs.
+                    [sys.executable, "-I", "-S", "-c", _SERVE, *map(str, sys.path)],
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=subprocess.DEVNULL,

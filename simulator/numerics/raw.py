@@ -3,6 +3,7 @@
 import math
 import mmap
 from collections.abc import Callable
+from functools import reduce
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -10,7 +11,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
-from numba.np.arrayobj import populate_array
+from numba.np.numpy_support import as_dtype
 from numpy.typing import DTypeLike, NDArray
 
 from tcsim.numerics.jit import inlined
@@ -34,13 +35,21 @@ def untouched(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
 
 def array_at(context: Any, builder: Any, type: Any, address: Any, shape: list[Any]) -> Any:
     """Emits a contiguous array that nothing owns."""
-    result = context.make_array(type)(context, builder)
-    strides = [WORD(context.get_abi_sizeof(context.get_data_type(type.dtype)))]
+    strides = [WORD(as_dtype(type.dtype).itemsize)]
     for extent in shape[:0:-1]:
         strides.insert(0, builder.mul(strides[0], extent))
-    data = builder.inttoptr(address, result.data.type)
-    populate_array(result, data, shape, strides, strides[-1], meminfo=None)
-    return result._getvalue()
+    # Numba's own helper goes through memory, which takes the compiler several times as long.
+    model, result = context.data_model_manager[type], context.get_value_type(type)(None)
+    fields = {
+        "nitems": reduce(builder.mul, shape),
+        "itemsize": strides[-1],
+        "data": builder.inttoptr(address, model.get_model("data").get_value_type()),
+        "shape": cgutils.pack_array(builder, shape),
+        "strides": cgutils.pack_array(builder, strides),
+    }
+    for name, value in fields.items():
+        result = model.set(builder, result, value, name)
+    return result
 
 
 def _typed_view(context: Any, address: Any, count: Any, dtype: Any) -> Any:

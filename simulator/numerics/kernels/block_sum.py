@@ -31,7 +31,7 @@ def block_sum(
     tame = tame and rule.fraction_bits <= _MAX_INTEGER_FRACTION_BITS
     largest = terms.largest_exponent(ks)
     scale_exponent = scales.exponent(0).to(I32) if scales else largest.like(0)
-    top = (largest + scale_exponent).max(_floor(rule, tame)).max(_c_exponent(rule, c, terms, tame))
+    top = top_of(rule, largest + scale_exponent, c, terms, tame)
     shift = rule.fraction_bits - top + scale_exponent
     # Finite significands cannot overflow, so this is Inf or NaN exactly when the result is.
     special = c + scales.product(0, ws.SIGNIFICAND) if scales and not tame else c
@@ -54,7 +54,7 @@ def block_sum(
     narrow = len(sums) == 1 and not sums[0].is_float
     if narrow and (rule.accumulator, rule.rounding) == (F32, "toward_zero"):
         if tame:
-            return _finish_tame(rule, sums[0], c, top)
+            return finish_tame(rule, sums[0], c, top)
         result = _finish_toward_zero(rule, sums[0], c, top)
     elif narrow and rule.accumulator is F16:
         result = _finish_in_f16(rule, sums[0], c, top)
@@ -86,6 +86,11 @@ def run_sum(rule: RunSum, terms: Terms, c: Value, scales: Terms, scales_per_row:
     special = reduce(add, (total for total, _ in runs), c)
     result = _finish_in_f64(block, _cut_and_add(block, aligned), c, top)
     return special.is_finite().select(result + 0.0, special)
+
+
+def top_of(rule: BlockSum, largest: Value, c: Value, terms: Terms, tame: bool) -> Value:
+    """Returns the exponent that a block's terms are aligned to, given its products' largest."""
+    return largest.max(_floor(rule, tame)).max(_c_exponent(rule, c, terms, tame))
 
 
 def _floor(rule: BlockSum, tame: bool) -> int:
@@ -122,7 +127,7 @@ def _finish_in_f64(rule: BlockSum, sums: list[Value], c: Value, top: Value) -> V
     return round_to(exact, rule.accumulator, rule.rounding, rule.result_bits)
 
 
-def _finish_tame(rule: BlockSum, products: Value, c: Value, top: Value) -> Value:
+def finish_tame(rule: BlockSum, products: Value, c: Value, top: Value) -> Value:
     """Adds C's term and rounds toward zero, for a result that is sure to be normal or zero."""
     sign, magnitude = _add(rule, products, c * power_of_two(rule.fraction_bits - top))
     kept = _truncated(rule, magnitude) & -1 << F32.fraction_bits - rule.result_bits

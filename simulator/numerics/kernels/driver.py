@@ -13,7 +13,7 @@ from tcsim.numerics.kernels import workspace as ws
 from tcsim.numerics.kernels.inline import address_of, emitted, emitted_variadic, matrix_at
 from tcsim.numerics.kernels.plan import KERNEL_ARGUMENTS, NEAREST_EVEN
 from tcsim.numerics.kernels.vectors import FLOAT, I32, I64, LANES, Value, call
-from tcsim.numerics.kernels.workspace import SLAB, TILE_COLUMNS, TILE_ROWS
+from tcsim.numerics.kernels.workspace import TILE_COLUMNS, TILE_ROWS
 
 Bytes = NDArray[np.uint8]
 # With few rows, reading B is the work. A thin slab's pages stay in the TLB from panel to panel.
@@ -95,7 +95,7 @@ def multiply_tile(
 
     # A slab holds whole instructions.
     if rows > _FEW_ROWS or n <= TILE_COLUMNS:
-        slab = SLAB - SLAB % plan.k
+        slab = plan.slab - plan.slab % plan.k
     else:
         slab = _THIN_SLAB + -_THIN_SLAB % plan.k
     start = chain_end = 0

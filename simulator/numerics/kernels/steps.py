@@ -17,7 +17,7 @@ from tcsim.numerics.arithmetic import (
     TreeSum,
     WidenedFp8,
 )
-from tcsim.numerics.kernels import amd_sums
+from tcsim.numerics.kernels import amd_sums, by_sign
 from tcsim.numerics.kernels import workspace as ws
 from tcsim.numerics.kernels.block_sum import block_sum, run_sum
 from tcsim.numerics.kernels.floats import exponent_of, round_to_nearest
@@ -60,6 +60,7 @@ def advance(
     sparse: bool,
     scales_per_step: int,
     lanes: int,
+    adds_by_sign: bool,
     workspace: Value,
     panel: Value,
     rows: Value,
@@ -83,7 +84,11 @@ def advance(
                 start // length * scales_per_step,
                 lanes,
             )
-            total.set(_step(rule, range(length), terms, total.get(), tame, scales, scales_per_step))
+            ks, c = range(length), total.get()
+            if tame and adds_by_sign and isinstance(rule, BlockSum):
+                total.set(by_sign.block_sum(rule, terms, ks, c))
+            else:
+                total.set(_step(rule, ks, terms, c, tame, scales, scales_per_step))
 
     # Columns go outside, so that their part of B stays in the nearest cache.
     with loop(0, columns, lanes) as column, loop(0, rows, ws.ROW_GROUP) as row:

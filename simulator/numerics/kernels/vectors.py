@@ -23,8 +23,16 @@ _TWIN = {FLOAT: I32, I32: FLOAT, DOUBLE: I64, I64: DOUBLE}
 @cache
 def working_lanes() -> int:
     """Returns how many columns a kernel takes at once. More would not fit the CPU's registers."""
-    features = cpu_target.target_context.codegen().magic_tuple()[-1]
-    return LANES if "+avx512bw" in features else LANES // 2
+    return LANES if "+avx512bw" in _features() else LANES // 2
+
+
+def has_fma() -> bool:
+    """Returns whether the CPU is an x86 with FMA instructions."""
+    return "+fma" in _features()
+
+
+def _features() -> list[str]:
+    return str(cpu_target.target_context.codegen().magic_tuple()[-1]).split(",")
 
 
 def _operator(integer: str, floating: str = "") -> Callable[["Value", "Value | float"], "Value"]:
