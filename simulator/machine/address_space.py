@@ -198,7 +198,7 @@ class AddressSpace:
         """Returns the arrays that share bytes with some sorted ranges of host addresses."""
         lows, highs = np.array(self._host_bounds).T
         meets = ends.searchsorted(lows, "right") < starts.searchsorted(highs)
-        return [self.arrays[index][1] for index in meets.nonzero()[0].tolist()]
+        return [self.arrays[index][1] for index in np.flatnonzero(meets)]
 
     def seal(self) -> Records[Mapping]:
         """Returns the table that compiled code searches. Nothing can be added after this."""

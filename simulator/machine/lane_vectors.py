@@ -6,6 +6,7 @@ Bytes that are *staged* lie end to end, for the chosen lanes only.
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from operator import or_
 
 from llvmlite import ir
 
@@ -34,7 +35,7 @@ def _lane_bits(like: Value) -> Value:
 
 
 def _as_mask(found: Value) -> Value:
-    return found.select(_lane_bits(found), 0).folded(Value.__or__)
+    return found.select(_lane_bits(found), 0).folded(or_)
 
 
 @contextmanager
@@ -65,7 +66,7 @@ def outside(addresses: Value, lowest: Value, highest: Value, alignment: Value) -
     found = addresses.load(I64, WARP_SIZE)
     signs = found - lowest | found.like(highest) - found | 0 - (found & alignment - 1)
     strays = Variable(lowest.like(0))
-    with found.builder.if_then((signs.folded(Value.__or__) < 0).ir, likely=False):
+    with found.builder.if_then((signs.folded(or_) < 0).ir, likely=False):
         strays.set(_as_mask(signs < 0))
     return strays.get()
 

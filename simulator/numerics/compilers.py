@@ -8,12 +8,12 @@ import gc
 import importlib
 import os
 import pickle
-import subprocess
 import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from subprocess import DEVNULL, PIPE, Popen
 
 from tcsim.numerics import machine_code
 from tcsim.numerics.machine_code import ROUTINE_PREFIX, MachineCode
@@ -33,7 +33,7 @@ class Batch:
         self._wanted: set[str] = set()
         self._queue: deque[str] = deque()
         self._changed = threading.Condition()
-        self._helpers: list[tuple[subprocess.Popen[bytes], threading.Thread]] = []
+        self._helpers: list[tuple[Popen[bytes], threading.Thread]] = []
         self._is_over = False
 
     def run(self, symbols: Iterable[str]) -> dict[str, MachineCode]:
@@ -75,18 +75,18 @@ class Batch:
         wanted = min(thread_count() - 1, _MOST_HELPERS, len(self._queue) // _LEAST_FOR_A_HELPER)
         with suppress(OSError):  # this process can do it all
             while len(self._helpers) < wanted:
-                process = subprocess.Popen(
+                process = Popen(
                     # Without `site`, none of the user's start-up code runs.
                     [sys.executable, "-I", "-S", "-c", _SERVE, *map(str, sys.path)],
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.PIPE,
-                    stderr=subprocess.DEVNULL,
+                    stdin=PIPE,
+                    stdout=PIPE,
+                    stderr=DEVNULL,
                 )
                 thread = threading.Thread(target=self._feed, args=(process,), daemon=True)
                 self._helpers.append((process, thread))
                 thread.start()
 
-    def _feed(self, process: subprocess.Popen[bytes]) -> None:
+    def _feed(self, process: Popen[bytes]) -> None:
         """Keeps a helper busy. If it fails, its routine goes back, and shows its error here."""
         assert process.stdin
         assert process.stdout

@@ -43,7 +43,7 @@ def array_at(context: Any, builder: Any, type: Any, address: Any, shape: list[An
     fields = {
         "nitems": reduce(builder.mul, shape),
         "itemsize": strides[-1],
-        "data": builder.inttoptr(address, model.get_model("data").get_value_type()),
+        "data": builder.inttoptr(address, context.get_data_type(type.dtype).as_pointer()),
         "shape": cgutils.pack_array(builder, shape),
         "strides": cgutils.pack_array(builder, strides),
     }

@@ -41,6 +41,8 @@ def rules(machine):
     [
         ("mma add commit wait after ld ld1 wait_ld bar free", []),
         ("mma ld", ["race"]),
+        ("mma add add commit wait after ld wait_ld", []),
+        ("mma add add commit add wait after ld", ["race"]),
         ("mma commit bar after ld1", ["race"]),
         ("mma commit wait ld1", ["missing-tcgen05-fence"]),
         ("mma commit add wait after ld", ["race"]),

@@ -151,7 +151,8 @@ def test_after_warming_nothing_is_left_to_compile():
     case = str(Path(__file__).parents[1] / "data/kernels/cuda_control_flow")
     subprocess.check_output([sys.executable, "-m", "tcsim", "cache", "warm", case])
     code = (
-        "import sys, numpy, tcsim; from tcsim.numerics import jit; jit.write_entry = None; "
+        "import sys, numpy, tcsim; from tcsim.numerics import jit, machine_code; "
+        "jit.write_entry = machine_code.write_entry = None; "
         "a = numpy.ones((99, 99), 'f2'); tcsim.matmul(a, a, target='h100'); "
         "print(tcsim.ptx.read_case(sys.argv[1]).run().ok)"
     )

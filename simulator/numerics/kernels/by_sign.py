@@ -10,6 +10,7 @@ The planes lie where a scaled product has its scales. A's are [row][SLAB]. B's v
 
 from collections.abc import Sequence
 from functools import reduce
+from operator import or_
 
 from tcsim.isa.formats import F32, Format
 from tcsim.isa.instructions import Signs
@@ -87,7 +88,7 @@ def _recode_b(lanes: int, usual: Value, depth: Value, columns: Value) -> None:
                 (place + 4 * lanes * part).store(content.max(0))
             exponent = (usual + ws.EXPONENT + index * 2).load(I16, lanes).max(_NO_EXPONENT)
             words.append((exponent & 0xFF).to(I32, unsigned=True) << 8 * x)
-        (own + _EXPONENTS + first).store(reduce(Value.__or__, words))
+        (own + _EXPONENTS + first).store(reduce(or_, words))
 
 
 def block_sum(rule: BlockSum, terms: Terms, ks: Sequence[int], c: Value) -> Value:
