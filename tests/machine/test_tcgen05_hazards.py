@@ -180,3 +180,26 @@ def test_collectors(program, misused):
         else:
             machine.execute(f"{MMA}.collector::a::{step}", **operands)
     assert rules(machine) == ["collector-misuse"] * misused
+
+
+@pytest.mark.filterwarnings("ignore::tcsim.UnverifiedWarning")
+def test_a_collector_holds_a_as_it_was_before_d_replaced_it():
+    machine = bw.allocated(on_finding="collect")
+    ones = np.full((128, 16), 1, np.float16)
+    bw.put_tile(machine.smem, 0, bw.row_bytes(ones))
+    machine.ctas[0].tmem[:, :8] = ones.view(np.uint32)
+    for use in ("fill", "use"):
+        over_a = OPERANDS | {"a": None, "a_tmem": 0, "enable_input_d": False}
+        machine.execute(f"{MMA}.collector::a::{use}", **over_a)
+    assert "collector-misuse" in rules(machine)
+
+
+def test_a_chain_of_mmas_is_known_by_its_last():
+    machine = bw.allocated(on_finding="collect")
+    machine.smem[:] = 0
+    machine.issue(MMA, **OPERANDS, enable_input_d=False)
+    machine.issue(MMA, **OPERANDS)
+    machine.issue(f"{MMA}.collector::a::fill", **OPERANDS)
+    machine.issue(LOAD, address=0)
+    [race] = machine.findings
+    assert race.sites[1].operation.endswith("fill")

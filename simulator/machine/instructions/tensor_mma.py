@@ -53,12 +53,16 @@ def run(state: State, issuer: Issuer, plan: Plan, adds: bool) -> None:
     _check_collector(state, issuer, plan)
     if is_stopped(issuer):
         return
-    differing = _input_whose_copies_differ(issuer, plan)
+    differing, is_stored = _input_whose_copies_differ(issuer, plan), False
     if differing != Operand.NONE:
         report(issuer, _COPIES_DIFFER, operand=differing)
         multiplied = _multiply_by_quarters(state, issuer, plan, adds)
     else:
-        multiplied = _multiply_at_once(state, issuer, plan, adds)
+        _modify_inputs(issuer, plan)
+        storage = regions.storage_of(state, issuer, plan.new_d)
+        done = direct.multiply(issuer, plan.direct, storage if adds else 0, storage)
+        is_stored = done == plan.arithmetic.m
+        multiplied = is_stored or _multiply(state, issuer, plan, adds, done)
     if not multiplied:
         return
     _update_collector(state, issuer, plan)
@@ -68,6 +72,8 @@ def run(state: State, issuer: Issuer, plan: Plan, adds: bool) -> None:
         regions.record(state, issuer, plan.new_d, Access.READ, queue)
     regions.record(state, issuer, plan.new_d, Access.WRITE, queue)
     clocks.enqueue(state.clocks, queue, _FOLLOWS)
+    if not is_stored:
+        regions.scatter(state, issuer, matrix_of(issuer, Operand.D), plan.new_d)
     if plan.d_is_f16:
         regions.doubt_upper_halves(state, issuer, plan.new_d)
     if plan.shifts_a:
@@ -125,19 +131,6 @@ def _input_whose_copies_differ(issuer: Issuer, plan: Plan) -> Operand:
         if not same_bytes(first, first + found.size, (found.copies - 1) * found.size):
             return found.operand
     return Operand.NONE
-
-
-@internal
-def _multiply_at_once(state: State, issuer: Issuer, plan: Plan, adds: bool) -> bool:
-    """Updates D from the first copy of each gathered input."""
-    _modify_inputs(issuer, plan)
-    storage = regions.storage_of(state, issuer, plan.new_d)
-    done = direct.multiply(issuer, plan.direct, storage if adds else 0, storage)
-    if done < plan.arithmetic.m:
-        if not _multiply(state, issuer, plan, adds, done):
-            return False
-        regions.scatter(state, issuer, matrix_of(issuer, Operand.D), plan.new_d)
-    return True
 
 
 @routine
@@ -202,7 +195,7 @@ def _scaled(issuer: Issuer, scaling: Scaling, bits: int) -> int:
 
 @internal
 def _multiply_by_quarters(state: State, issuer: Issuer, plan: Plan, adds: bool) -> bool:
-    """Updates D where copies differ: each 32 lanes read their own copy."""
+    """Computes the workspace's D where copies differ: each 32 lanes read their own copy."""
     size, d, total = plan.arithmetic.result_bytes, matrix_of(issuer, Operand.D), state.staging
     for quarter in range(WARPGROUP_WARPS * plan.cta_group):
         for index in range(len(plan.inputs)):
@@ -213,7 +206,7 @@ def _multiply_by_quarters(state: State, issuer: Issuer, plan: Plan, adds: bool) 
         for element in range(len(plan.d_quarters)):
             if plan.d_quarters[element] == quarter:
                 poke(start_of(total) + element * size, size, peek(d + element * size, size))
-    regions.scatter(state, issuer, start_of(total), plan.new_d)
+    copy_bytes(d, start_of(total), len(plan.d_quarters) * size)
     return True
 
 

@@ -133,7 +133,7 @@ def prepare(form: Tcgen05Mma, target: Target, given: Operands) -> Plan:
     )
     if enabled is not None:
         plan.new_d = new_region(d.bit_numbers, d.format.bits, target, TENSOR, enabled)
-    elif not scaling.exponent:
+    elif not scaling.exponent and plan.overwritten_input == Operand.NONE:
         plan.direct = direct.prepare(
             model.recipe, plan.arithmetic, plan.old_d.places, plan.new_d.places
         )
