@@ -13,11 +13,14 @@ from tcsim.isa.targets import MAX_WARPS
 from tcsim.machine.agents import AGENTS_PER_CTA, PIPELINED, Role, queue_of, role_of, warp_of
 from tcsim.machine.faults import Issuer
 from tcsim.numerics.jit import inlined, internal
+from tcsim.numerics.kernels.inline import emitted
+from tcsim.numerics.kernels.vectors import I32, I64, Value, loop
 from tcsim.numerics.raw import erase, part, untouched
-from tcsim.numerics.records import Code, Int32s, Record
+from tcsim.numerics.records import Bytes, Code, Int32s, Record
 from tcsim.numerics.routines import routine
 
 MAX_PENDING_GROUPS = 64
+_BAND = 8  # agents, whose stamps make one vector
 
 
 class Clock(Code):
@@ -45,6 +48,10 @@ class Clocks(Record):
     # How many of the clocks. A lone CTA needs none for scopes, and most chips none for tcgen05.
     passed_on: int
     now: Int32s  # [agent]: the stamp of its next access
+    # Most agents never do anything. Every clock is zero outside the bands of those that have.
+    busy: Int32s
+    busy_count: int = 0
+    is_busy: Bytes  # [band]
     known: Annotated[Int32s, 3]  # [clock, agent, other agent]
     groups: Annotated[Int32s, 2]  # [queue, age]: the last stamp of each committed group
     gathering: Annotated[Int32s, 3]  # [slot, clock, agent]: what this phase's arrivals know
@@ -58,6 +65,8 @@ def new_clocks(ctas: int, slots: int, has_tensor_memory: bool) -> Clocks:
     return Clocks(
         passed_on=passed_on,
         now=np.ones(agents, np.int32),
+        busy=np.zeros(agents // _BAND, np.int32),
+        is_busy=np.zeros(agents // _BAND, np.uint8),
         known=untouched((_CLOCKS, agents, agents), np.int32),
         groups=untouched((agents, MAX_PENDING_GROUPS), np.int32),
         gathering=untouched((slots, passed_on, agents), np.int32),
@@ -71,15 +80,16 @@ def clear_warp(clocks: Clocks, warp: int) -> None:
     for role in range(Role.DELIVERY):
         queue = warp + role * MAX_WARPS
         erase(clocks.groups[queue])
-        erase(clocks.known[Clock.ISSUED, queue])
+        _forget(clocks, clocks.known[Clock.ISSUED, queue])
     for clock in range(_CLOCKS):
-        erase(clocks.known[clock, warp])
+        _forget(clocks, clocks.known[clock, warp])
 
 
 @routine
 def clear_slot(clocks: Clocks, slot: int) -> None:
-    erase(clocks.gathering[slot])
-    erase(clocks.completed[slot])
+    for clock in range(clocks.passed_on):
+        _forget(clocks, clocks.gathering[slot, clock])
+        _forget(clocks, clocks.completed[slot, clock])
 
 
 @inlined
@@ -120,12 +130,13 @@ def enqueue(clocks: Clocks, queue: int, follows: int) -> None:
     for role in PIPELINED:
         if follows >> role & 1:
             earlier = queue_of(warp, role)
-            _learn(issued, clocks.known[Clock.ISSUED, earlier])
+            _learn(clocks, issued, clocks.known[Clock.ISSUED, earlier])
             for first in range(role * MAX_WARPS, len(issued), AGENTS_PER_CTA):
                 heard_of = clocks.known[Clock.ISSUED, warp]
-                _learn(part(issued, first, MAX_WARPS), part(heard_of, first, MAX_WARPS))
+                for agent in range(first, first + MAX_WARPS):
+                    issued[agent] = max(issued[agent], heard_of[agent])
             issued[earlier] = clocks.now[earlier] - 1
-    clocks.now[queue] += 1
+    end_stamp(clocks, queue)
 
 
 @routine
@@ -136,23 +147,23 @@ def barrier(clocks: Clocks, first_cta: int, ctas: int) -> None:
         for warp in range(cta * AGENTS_PER_CTA, cta * AGENTS_PER_CTA + MAX_WARPS):
             _tick(clocks, warp)
             for clock in range(clocks.passed_on):
-                _learn(clocks.known[clock, first], clocks.known[clock, warp])
+                _learn(clocks, clocks.known[clock, first], clocks.known[clock, warp])
     for cta in range(first_cta, first_cta + ctas):
         for warp in range(cta * AGENTS_PER_CTA, cta * AGENTS_PER_CTA + MAX_WARPS):
             for clock in range(clocks.passed_on):
-                _learn(clocks.known[clock, warp], clocks.known[clock, first])
+                _learn(clocks, clocks.known[clock, warp], clocks.known[clock, first])
 
 
 @internal
 def proxy_fence(clocks: Clocks, warp: int) -> None:
     """Makes the stores that the warp knows of visible to the asynchronous work that follows."""
     _tick(clocks, warp)
-    _learn(clocks.known[Clock.FENCED, warp], clocks.known[Clock.ORDERED, warp])
+    _learn(clocks, clocks.known[Clock.FENCED, warp], clocks.known[Clock.ORDERED, warp])
 
 
 @internal
 def fence_before_sync(clocks: Clocks, warp: int) -> None:
-    _learn(clocks.known[Clock.RELEASED, warp], clocks.known[Clock.ORDERED, warp])
+    _learn(clocks, clocks.known[Clock.RELEASED, warp], clocks.known[Clock.ORDERED, warp])
     for role in PIPELINED:
         queue = queue_of(warp, role)
         clocks.known[Clock.RELEASED, warp, queue] = clocks.now[queue] - 1
@@ -160,7 +171,7 @@ def fence_before_sync(clocks: Clocks, warp: int) -> None:
 
 @internal
 def fence_after_sync(clocks: Clocks, warp: int) -> None:
-    _learn(clocks.known[Clock.ACQUIRED, warp], clocks.known[Clock.RELEASED, warp])
+    _learn(clocks, clocks.known[Clock.ACQUIRED, warp], clocks.known[Clock.RELEASED, warp])
 
 
 @inlined
@@ -175,7 +186,7 @@ def release(clocks: Clocks, slot: int, warp: int) -> None:
     """Adds what the warp has done or knows of to the phase that a barrier is gathering."""
     _tick(clocks, warp)
     for clock in range(clocks.passed_on):
-        _learn(clocks.gathering[slot, clock], clocks.known[clock, warp])
+        _learn(clocks, clocks.gathering[slot, clock], clocks.known[clock, warp])
 
 
 @routine
@@ -183,24 +194,24 @@ def release_to_peer(clocks: Clocks, slot: int, warp: int, reaches_it: bool) -> N
     """Does `release` at another CTA's barrier. `reaches_it` says that its scope has that CTA."""
     _tick(clocks, warp)
     for clock in range(min(clocks.passed_on, Clock.VISIBLE)):
-        _learn(clocks.gathering[slot, clock], clocks.known[clock, warp])
+        _learn(clocks, clocks.gathering[slot, clock], clocks.known[clock, warp])
     if clocks.passed_on > Clock.OFFERED:
         offered = Clock.VISIBLE if reaches_it else Clock.PUBLISHED
-        _learn(clocks.gathering[slot, Clock.OFFERED], clocks.known[offered, warp])
+        _learn(clocks, clocks.gathering[slot, Clock.OFFERED], clocks.known[offered, warp])
 
 
 @routine
 def take_up_offers(clocks: Clocks, warp: int) -> None:
     """Acquires what other CTAs have released to the warp."""
     if clocks.passed_on > Clock.OFFERED:
-        _learn(clocks.known[Clock.VISIBLE, warp], clocks.known[Clock.OFFERED, warp])
+        _learn(clocks, clocks.known[Clock.VISIBLE, warp], clocks.known[Clock.OFFERED, warp])
 
 
 @routine
 def cluster_fence(clocks: Clocks, warp: int) -> None:
     take_up_offers(clocks, warp)
     _tick(clocks, warp)
-    _learn(clocks.known[Clock.PUBLISHED, warp], clocks.known[Clock.VISIBLE, warp])
+    _learn(clocks, clocks.known[Clock.PUBLISHED, warp], clocks.known[Clock.VISIBLE, warp])
 
 
 @internal
@@ -208,8 +219,8 @@ def take_snapshot(clocks: Clocks, warp: int, snapshot: Annotated[Int32s, 2]) -> 
     """Copies all that the warp would pass on at a barrier."""
     _tick(clocks, warp)
     for clock in range(clocks.passed_on):
-        erase(snapshot[clock])
-        _learn(snapshot[clock], clocks.known[clock, warp])
+        _forget(clocks, snapshot[clock])
+        _learn(clocks, snapshot[clock], clocks.known[clock, warp])
 
 
 @internal
@@ -219,21 +230,21 @@ def learn_from_snapshot(
     latest = Clock.VISIBLE if clocks.passed_on > Clock.VISIBLE else Clock.ORDERED
     if snapshot[Clock.ORDERED, other] > clocks.known[latest, warp, other]:
         for clock in range(clocks.passed_on):
-            _learn(clocks.known[clock, warp], snapshot[clock])
+            _learn(clocks, clocks.known[clock, warp], snapshot[clock])
 
 
 @routine
 def complete(clocks: Clocks, slot: int) -> None:
     """Ends a barrier's phase, so that those who wait for it can learn from it."""
     for clock in range(clocks.passed_on):
-        _learn(clocks.completed[slot, clock], clocks.gathering[slot, clock])
+        _learn(clocks, clocks.completed[slot, clock], clocks.gathering[slot, clock])
 
 
 @routine
 def acquire(clocks: Clocks, slot: int, warp: int) -> None:
     """Lets a warp learn from a barrier's completed phases."""
     for clock in range(clocks.passed_on):
-        _learn(clocks.known[clock, warp], clocks.completed[slot, clock])
+        _learn(clocks, clocks.known[clock, warp], clocks.completed[slot, clock])
 
 
 @routine
@@ -251,7 +262,7 @@ def follows_completed(clocks: Clocks, slot: int, warp: int) -> bool:
 def vouch_for(clocks: Clocks, slot: int, queue: int) -> None:
     """Makes a barrier's phase complete only after all of the queue's work so far."""
     clocks.gathering[slot, Clock.ORDERED, queue] = clocks.now[queue]
-    clocks.now[queue] += 1
+    end_stamp(clocks, queue)
 
 
 @internal
@@ -260,15 +271,38 @@ def vouch_for_pipeline(clocks: Clocks, slot: int, warp: int) -> None:
     for role in PIPELINED:
         queue = queue_of(warp, role)
         for clock in (Clock.ORDERED, Clock.RELEASED):
-            _learn(clocks.gathering[slot, clock], clocks.known[Clock.ISSUED, queue])
+            _learn(clocks, clocks.gathering[slot, clock], clocks.known[Clock.ISSUED, queue])
             clocks.gathering[slot, clock, queue] = clocks.now[queue] - 1
-    _learn(clocks.gathering[slot, Clock.RELEASED], clocks.known[Clock.ORDERED, warp])
+    _learn(clocks, clocks.gathering[slot, Clock.RELEASED], clocks.known[Clock.ORDERED, warp])
 
 
-@internal
-def _learn(mine: Int32s, theirs: Int32s) -> None:
-    for agent in range(len(mine)):
-        mine[agent] = max(mine[agent], theirs[agent])
+@inlined
+def end_stamp(clocks: Clocks, agent: int) -> None:
+    """Starts an agent's next stamp. Only from now on can a clock know of the agent."""
+    clocks.now[agent] += 1
+    band = agent // _BAND
+    if not clocks.is_busy[band]:
+        clocks.is_busy[band], clocks.busy[clocks.busy_count] = True, band
+        clocks.busy_count += 1
+
+
+@inlined
+def _learn(clocks: Clocks, mine: Int32s, theirs: Int32s) -> None:
+    _take_the_later((mine, theirs, clocks.busy, clocks.busy_count))
+
+
+@inlined
+def _forget(clocks: Clocks, clock: Int32s) -> None:
+    for band in part(clocks.busy, 0, clocks.busy_count):
+        erase(part(clock, band * _BAND, _BAND))
+
+
+@emitted
+def _take_the_later(mine: Value, theirs: Value, bands: Value, count: Value) -> None:
+    with loop(0, count) as index:
+        offset = (bands + index * 4).load(I32, 0).to(I64) * (4 * _BAND)
+        own, other = ((clock + offset).load(I32, _BAND) for clock in (mine, theirs))
+        (mine + offset).store(own.max(other))
 
 
 @internal
@@ -276,7 +310,7 @@ def _tick(clocks: Clocks, warp: int) -> None:
     """Ends the warp's current stamp, so that others can learn of all that it has done."""
     for clock in (Clock.ORDERED, Clock.VISIBLE):
         clocks.known[clock, warp, warp] = clocks.now[warp]
-    clocks.now[warp] += 1
+    end_stamp(clocks, warp)
     for role in PIPELINED:
         queue = queue_of(warp, role)
         clocks.known[Clock.ISSUED, warp, queue] = clocks.now[queue] - 1

@@ -12,6 +12,7 @@ from typing import Annotated
 import numpy as np
 from numpy.typing import NDArray
 
+from tcsim.fragments.spaces import CELL_BITS, COLUMNS
 from tcsim.numerics.arrays import Array
 from tcsim.numerics.jit import inlined
 from tcsim.numerics.kernels.vectors import (
@@ -30,6 +31,7 @@ from tcsim.numerics.routines import routine
 
 LINE_BYTES, STRIPE_LINES = 16, 8
 STRIPE_BYTES = STRIPE_LINES * LINE_BYTES
+STRIPES_IN_A_LANE = COLUMNS * CELL_BITS // 8 // STRIPE_BYTES  # of tensor memory
 WHOLE_LINE = (1 << LINE_BYTES) - 1
 _identities = itertools.count(1)
 
@@ -43,7 +45,11 @@ class Footprint(Record):
     lowest: int = 0  # of their stripes
     highest: int = 0
     in_tensor_memory: bool = False
-    identity: int = 0  # of one that never changes; no other has it
+    # These are worked out only for one that never changes.
+    identity: int = 0  # which no other has
+    first_within: int = 0  # the range of its lines in any one CTA's memory
+    end_within: int = 1 << 31
+    column_blocks: int = -1  # a bit for each stripe of a lane of tensor memory that it touches
 
 
 def empty_footprint(capacity: int) -> Footprint:
@@ -51,7 +57,9 @@ def empty_footprint(capacity: int) -> Footprint:
     return Footprint(stripes=untouched((capacity,), np.int32), masks=masks)
 
 
-def footprint_of(bit_numbers: Array, bits: int, in_tensor_memory: bool) -> Footprint:
+def footprint_of(
+    bit_numbers: Array, bits: int, in_tensor_memory: bool, cta_bytes: int
+) -> Footprint:
     """Returns the footprint of elements of that width."""
     if not bit_numbers.size:
         return empty_footprint(0)
@@ -62,7 +70,11 @@ def footprint_of(bit_numbers: Array, bits: int, in_tensor_memory: bool) -> Footp
         touched[(bit_numbers + bit >> 3) - lowest * STRIPE_BYTES] = True
     masks = np.packbits(touched, bitorder="little").view("<u2").reshape(-1, STRIPE_LINES)
     used = np.flatnonzero(masks.view(np.uint64).any(axis=1))
+    within = (lowest + used) % (cta_bytes // STRIPE_BYTES)
     return Footprint(
+        first_within=int(within.min()) * STRIPE_LINES,
+        end_within=(int(within.max()) + 1) * STRIPE_LINES,
+        column_blocks=int(np.bitwise_or.reduce(1 << within % STRIPES_IN_A_LANE)),
         stripes=(lowest + used).astype(np.int32),
         masks=masks[used],
         count=len(used),

@@ -22,7 +22,7 @@ from tcsim.machine.shadow import (
     Shadow,
     Track,
     first_byte,
-    latest_stamp_within,
+    latest_stamp_near,
     settle,
     site_of,
 )
@@ -192,19 +192,14 @@ def find_conflict(
 
     The footprint's lines are counted from the line `origin`.
     """
-    conflict.rank = 0
-    first_line = origin + footprint.lowest * STRIPE_LINES
-    end_line = origin + (footprint.highest + 1) * STRIPE_LINES
+    conflict.rank, first_cta, last_cta = 0, 0, 0
+    if shadow.lines_per_cta < len(shadow.written):
+        first_cta = (origin + footprint.lowest * STRIPE_LINES) // shadow.lines_per_cta
+        last_cta = (origin + footprint.highest * STRIPE_LINES) // shadow.lines_per_cta
     for index in range(shadow.track_count):
         track = shadow.tracks[index]
-        start = track.cta * shadow.lines_per_cta
-        first, end = (
-            max(first_line - start, track.first_line),
-            min(end_line - start, track.end_line),
-        )
-        if first >= end or not _may_clash(pair, track):
-            continue
-        latest = latest_stamp_within(shadow, index, first, end)
+        may_meet = first_cta <= track.cta <= last_cta and _may_clash(pair, track)
+        latest = latest_stamp_near(shadow, index, footprint, origin) if may_meet else 0
         if not latest:
             continue
         pair.earlier_access, pair.earlier_role = track.access, track.role

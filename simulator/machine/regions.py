@@ -78,7 +78,7 @@ def new_region(
     table = np.where(kept, bit, void) + cta * (8 * bytes_per_cta(target))
     region.uses_void = not kept.all()
     region.places = places_of(table[None], bits)
-    region.footprint = footprint_of(table[kept], bits, in_tensor_memory)
+    region.footprint = footprint_of(table[kept], bits, in_tensor_memory, bytes_per_cta(target))
     return region
 
 

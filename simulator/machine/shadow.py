@@ -19,6 +19,7 @@ from tcsim.machine.faults import Access, Issuer, report
 from tcsim.machine.footprints import (
     LINE_BYTES,
     STRIPE_LINES,
+    STRIPES_IN_A_LANE,
     WHOLE_LINE,
     Footprint,
     first_line_of,
@@ -72,7 +73,9 @@ class Shadow(Record):
     written: NDArray[np.uint16]  # [line]: a mask of its bytes
     writers: Int32s  # [line]: the site of the copy that wrote it last, above its index in WRITERS
     marks: Annotated[Int64s, 2]  # [track, line of the track's CTA]
-    block_stamps: Annotated[Int32s, 2]  # [track, block of lines]: the latest of those marks' stamps
+    # [track, block]: the latest stamp in each part of shared memory, and of tensor memory's columns
+    block_stamps: Annotated[Int32s, 2]
+    column_stamps: Annotated[Int32s, 2]
     tracks: Records[Track]
     track_count: int = 0
     track_numbers: Annotated[Int32s, 3]  # [cta, access, agent]: one more than its index, or zero
@@ -93,6 +96,7 @@ def new_shadow(ctas: int, bytes_per_cta: int, tensor_start: int) -> Shadow:
         writers=untouched((lines,), np.int32),
         marks=untouched((tracks, lines_per_cta), np.int64),
         block_stamps=untouched((tracks, (lines_per_cta >> _BLOCK_SHIFT) + 1), np.int32),
+        column_stamps=untouched((tracks, STRIPES_IN_A_LANE), np.int32),
         tracks=Records(Track, tracks),
         track_numbers=np.zeros((ctas, marked_accesses, agents), np.int32),
         doubted=np.zeros(lines, np.uint16),
@@ -107,6 +111,7 @@ def clear_marks(shadow: Shadow) -> None:
         track = shadow.tracks[index]
         erase(part(shadow.marks[index], track.first_line, track.end_line - track.first_line))
         erase(shadow.block_stamps[index])
+        erase(shadow.column_stamps[index])
         shadow.track_numbers[track.cta, track.access, track.agent] = 0
     shadow.track_count = 0
     if shadow.has_doubts:
@@ -125,13 +130,21 @@ def first_byte(line: int, mask: int) -> int:
 
 
 @inlined
-def latest_stamp_within(shadow: Shadow, index: int, first_line: int, end_line: int) -> int:
-    """Returns a stamp that no mark of a track exceeds, in those lines of its CTA."""
-    first, latest = first_line >> _BLOCK_SHIFT, 0
-    for stamp in part(
-        shadow.block_stamps[index], first, (end_line - 1 >> _BLOCK_SHIFT) + 1 - first
-    ):
-        latest = max(latest, stamp)
+def latest_stamp_near(shadow: Shadow, index: int, footprint: Footprint, origin: int) -> int:
+    """Returns a stamp that none of a track's marks on a footprint exceeds. It is often zero."""
+    track, latest = shadow.tracks[index], 0
+    start = origin - track.cta * shadow.lines_per_cta
+    first = max(start + footprint.lowest * STRIPE_LINES, footprint.first_within, track.first_line)
+    end = min(start + (footprint.highest + 1) * STRIPE_LINES, footprint.end_within, track.end_line)
+    if first >= end:
+        return 0
+    if footprint.in_tensor_memory:
+        for block in range(STRIPES_IN_A_LANE):
+            is_touched = footprint.column_blocks >> block & 1
+            latest = max(latest, shadow.column_stamps[index, block] * is_touched)
+    else:
+        for block in range(first >> _BLOCK_SHIFT, (end - 1 >> _BLOCK_SHIFT) + 1):
+            latest = max(latest, shadow.block_stamps[index, block])
     return latest
 
 
@@ -156,6 +169,9 @@ def mark(
             return
         track, block_stamps = shadow.tracks[index], shadow.block_stamps[index]
         lowest, highest = track.first_line, track.end_line - STRIPE_LINES
+        for block in range(STRIPES_IN_A_LANE if footprint.in_tensor_memory else 0):
+            if footprint.column_blocks >> block & 1:
+                shadow.column_stamps[index, block] = stamp
         is_owed = footprint.in_tensor_memory and _owes(shadow, index, footprint, fresh)
         while entry < footprint.count:
             first = origin + first_line_of(footprint, entry) - cta * lines
@@ -164,7 +180,7 @@ def mark(
             if not is_owed:
                 place = index * lines + first
                 stripes.mark((marks, place, masks_at(footprint, entry), fresh, least))
-            part(block_stamps, first >> _BLOCK_SHIFT, 1)[0] = stamp
+                part(block_stamps, first >> _BLOCK_SHIFT, 1)[0] = stamp
             lowest, highest, entry = min(lowest, first), max(highest, first), entry + 1
         track.latest_stamp, track.first_line, track.end_line = stamp, lowest, highest + STRIPE_LINES
 

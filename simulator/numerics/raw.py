@@ -155,6 +155,9 @@ call: Callable[[int, tuple[Any, ...]], int] = intrinsic(_typed_call)
 lowest_bit: Callable[[int], int] = _counting("cttz", ir.IntType(1)(0))
 bit_count: Callable[[int], int] = _counting("ctpop")
 
+_memcmp = types.ExternalFunction("memcmp", types.intc(types.intp, types.intp, types.intp))
+_memchr = types.ExternalFunction("memchr", types.intp(types.intp, types.intc, types.intp))
+
 _MIXER = 0x2545F4914F6CDD1D
 
 
@@ -191,10 +194,14 @@ def zero_bytes(address: int, size: int) -> None:
 @inlined
 def same_bytes(one: int, other: int, size: int) -> bool:
     """Returns whether two addresses hold the same `size` bytes."""
-    left, right, differing = view(one, size, np.uint8), view(other, size, np.uint8), 0
-    for index in range(size):
-        differing |= left[index] ^ right[index]
-    return differing == 0
+    return _memcmp(one, other, size) == 0
+
+
+@inlined
+def first_zero(values: NDArray[np.uint8]) -> int:
+    """Returns the index of the first byte that is zero, or the length if none is."""
+    found = _memchr(start_of(values), 0, len(values))
+    return found - start_of(values) if found else len(values)
 
 
 @inlined

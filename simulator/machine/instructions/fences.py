@@ -74,7 +74,7 @@ def _working_queue(warp: int, role: Role) -> int:
 def _commit_group(state: State, warp: int, role: Role) -> None:
     queue, groups = _working_queue(warp, role), state.clocks.groups[queue_of(warp, role)]
     if role != Role.MMA:  # the copies of one group share a stamp, where each wgmma has its own
-        state.clocks.now[queue] += 1
+        clocks.end_stamp(state.clocks, queue)
     for age in range(MAX_PENDING_GROUPS - 1, 0, -1):
         groups[age] = groups[age - 1]
     groups[0] = state.clocks.now[queue] - 1

@@ -26,7 +26,7 @@ from tcsim.machine.state import (
     Visit,
 )
 from tcsim.numerics.jit import inlined, internal
-from tcsim.numerics.raw import erase_records, peek, poke
+from tcsim.numerics.raw import erase_records, peek, poke, start_of
 from tcsim.numerics.records import Int32s, Record
 from tcsim.numerics.routines import routine
 
@@ -307,6 +307,16 @@ def may_still_wait(state: State, known: Int32s, warp: int, visit: Visit) -> bool
     # A wgmma needs all four warps, so one that has finished vouches for the waits of them all.
     after_its_wgmma = state.has_wgmma and known[wgmma_queue_of(warp)] >= visit.wgmma_stamp
     return bool(known[warp] < visit.stamp and not after_its_wgmma)
+
+
+@inlined
+def is_as_it_was(state: State, issuer: Issuer, index: int, phase: int) -> bool:
+    """Returns whether a wait that has failed in that phase would fail again, and report nothing."""
+    mbarrier = state.mbarriers[index]
+    byte = rank_of(mbarrier.address) * state.bytes_per_cta + shared_offset(mbarrier.address)
+    is_intact = peek(start_of(state.memory) + byte, MBARRIER_BYTES) == _TOKEN
+    is_checked = _visit(state, index, issuer.cta, issuer.warp).follows_init
+    return mbarrier.phase == phase and is_intact and is_checked
 
 
 @routine

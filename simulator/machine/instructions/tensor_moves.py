@@ -113,7 +113,7 @@ def run_move(state: State, issuer: Issuer, plan: Move, places: Places, registers
     if is_stopped(issuer):
         return
     regions.record(state, issuer, plan.cells, access, queue)
-    state.clocks.now[queue] += 1
+    clocks.end_stamp(state.clocks, queue)
     matrix = matrix_of(issuer, SPARE)
     if plan.stores:
         transfer.gather(registers, places, matrix)

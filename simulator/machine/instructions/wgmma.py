@@ -12,6 +12,7 @@ from tcsim.isa.targets import Target
 from tcsim.machine import regions
 from tcsim.machine.agents import wgmma_queue_of
 from tcsim.machine.causes import Cause
+from tcsim.machine.clocks import end_stamp
 from tcsim.machine.faults import Access, Issuer, Operand, is_stopped, report
 from tcsim.machine.fragments import Placement
 from tcsim.machine.instructions import mma
@@ -123,7 +124,7 @@ def run(state: State, issuer: Issuer, plan: Plan, warpgroup: Warpgroup, adds: bo
         return
     record_reads(state, issuer, plan.tiles, queue)
     _lend_registers(state, issuer, plan, warpgroup, queue)
-    state.clocks.now[queue] += 1
+    end_stamp(state.clocks, queue)
 
 
 @internal

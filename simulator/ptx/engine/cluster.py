@@ -66,6 +66,9 @@ class Warp(Record):
     polled_address: int = 0
     awaited_mbarrier: int = NO_MBARRIER
     awaited_pc: int = NOWHERE  # of its last failed wait
+    # While it does nothing but spin on that wait: the instructions in a lap, and the phase.
+    lap: int = 0
+    awaited_phase: int = 0
     awaited_columns: int = 0  # of tensor memory, while there is no room for them
     has_parted: bool = False  # its lanes have failed to meet at an instruction that expects all
     issuing_lanes: int = 0  # those with tcgen05 work that they have not committed
@@ -237,6 +240,7 @@ class Cluster(Record):
     global_numbers: Int32s  # [agent]: its number plus one, or zero
     map_releases: int = 0
     has_acquired_a_map: bool = False
+    is_replayed: bool = False  # so that every instruction must really run
     follows_a_kernel: bool  # as a dependent launch
 
     lane_cells: Records[LaneCell]

@@ -2,6 +2,7 @@
 
 from tcsim.machine.causes import Cause, illegal
 from tcsim.machine.faults import report
+from tcsim.machine.instructions.mbarriers import is_as_it_was
 from tcsim.machine.lane_vectors import holding
 from tcsim.machine.rules import Rule
 from tcsim.numerics.jit import inlined, internal
@@ -71,7 +72,10 @@ def _run_rounds(cluster: Cluster) -> Status:
     while status == Status.RUNNING and scheduler.steps < _SLICE:
         while scheduler.next_warp < len(cluster.warps):
             warp = cluster.warps[scheduler.next_warp]
-            if (warp.live or scheduler.turn_left) and not _take_turn(cluster, warp):
+            if warp.lap and not scheduler.turn_left and _would_spin_again(cluster, warp):
+                warp.executed += warp.lap
+                scheduler.steps += warp.lap + 1
+            elif (warp.live or scheduler.turn_left) and not _take_turn(cluster, warp):
                 return Status.INTERRUPTED
             if warp.executed > cluster.instruction_limit:
                 return Status.OVER_LIMIT
@@ -79,6 +83,12 @@ def _run_rounds(cluster: Cluster) -> Status:
         status = _end_round(cluster)
     scheduler.steps = scheduler.repeated_polls = 0
     return status
+
+
+@inlined
+def _would_spin_again(cluster: Cluster, warp: Warp) -> bool:
+    """Returns whether a spinning warp's turn would change nothing, so that it need only count."""
+    return is_as_it_was(cluster.state, warp.issuer, warp.awaited_mbarrier, warp.awaited_phase)
 
 
 @inlined
@@ -109,7 +119,7 @@ def _take_turn(cluster: Cluster, warp: Warp) -> bool:
     journal, ran = cluster.journal, Outcome.RAN | 1 << OUTCOME_BITS + warp.issuer.warp
     step = _TURN - scheduler.turn_left if scheduler.turn_left else 0
     if not scheduler.turn_left:
-        warp.stalled = 0
+        warp.stalled = warp.lap = 0
     while step < _TURN:
         if log.count or journal.is_full:
             scheduler.turn_left = _TURN - step

@@ -7,15 +7,17 @@ from tcsim.machine.faults import report
 from tcsim.machine.instructions import mbarriers
 from tcsim.machine.instructions.mbarriers import NO_MBARRIER
 from tcsim.machine.rules import Rule
+from tcsim.numerics.jit import inlined
 from tcsim.numerics.raw import lowest_bit
 from tcsim.numerics.records import Record
 from tcsim.numerics.routines import routine
 from tcsim.ptx.engine import lane_races
 from tcsim.ptx.engine.cluster import NOWHERE, Cluster, Warp
 from tcsim.ptx.engine.operands import has_lane, lane_addresses, register, word_of
-from tcsim.ptx.engine.ops import Address, Result, Source
+from tcsim.ptx.engine.ops import UNGUARDED, Address, OpKind, Result, Source
 from tcsim.ptx.engine.turns import hold_back, note_progress
 
+_LONGEST_LAP = 5
 _FOREIGN_WAIT = illegal(
     "waits on an mbarrier of the cluster's CTA {value}. A CTA can wait only on its own."
 )
@@ -101,13 +103,13 @@ def wait(cluster: Cluster, warp: Warp, op: Wait, active: int) -> int:
     """Runs a try_wait or a test_wait. Lanes that fail go on, but in their next turn."""
     state, addresses = cluster.state, lane_addresses(cluster, warp, op.address, 0)
     phases, results = register(warp, op.phase), register(warp, op.result)
-    address, parity, passed = 0, 0, False
+    address, parity, passed, waits = 0, 0, False, 0
     warp.polling &= ~active
     for lane in range(WARP_SIZE):
         if not has_lane(active, lane):
             continue
         if addresses[lane] != address or phases[lane] & 1 != parity:
-            address, parity = addresses[lane], phases[lane] & 1
+            address, parity, waits = addresses[lane], phases[lane] & 1, waits + 1
             index = mbarriers.find(state, warp.issuer, lane, address)
             passed = index != NO_MBARRIER
             if passed and is_shared(address) and rank_of(address) != warp.issuer.cta:
@@ -126,4 +128,24 @@ def wait(cluster: Cluster, warp: Warp, op: Wait, active: int) -> int:
             elif warp.awaited_mbarrier == index:
                 warp.awaited_pc = NOWHERE
         results[lane] = passed
+    is_alone = waits == 1 and active == warp.live and not cluster.is_replayed
+    is_own = warp.awaited_mbarrier != NO_MBARRIER and rank_of(address) == warp.issuer.cta
+    if is_alone and is_own and warp.polling & active:
+        warp.lap = _lap(cluster, warp.pc, op.result)
+        warp.awaited_phase = state.mbarriers[warp.awaited_mbarrier].phase
+    return 0
+
+
+@inlined
+def _lap(cluster: Cluster, pc: int, result: int) -> int:
+    """Returns the length of the loop that a failed wait is in, if only branches follow it there."""
+    following = pc + 1
+    for length in range(1, _LONGEST_LAP if cluster.ops[pc].guard == UNGUARDED else 0):
+        op = cluster.ops[following]
+        if following == pc:
+            return length
+        if op.kind != OpKind.BRANCH or op.guard not in (UNGUARDED, result):
+            break
+        is_taken = op.guard == UNGUARDED or op.guard_inversion != 0
+        following = op.branch_target if is_taken else following + 1
     return 0

@@ -12,9 +12,7 @@ from tcsim.machine.causes import Cause
 from tcsim.machine.faults import NO_SITE, report
 from tcsim.machine.rules import Rule
 from tcsim.numerics.jit import inlined, internal
-from tcsim.numerics.kernels.inline import emitted
-from tcsim.numerics.kernels.vectors import I32, I64, Value, call
-from tcsim.numerics.raw import lowest_bit, start_of, view
+from tcsim.numerics.raw import first_zero, lowest_bit, start_of, view
 from tcsim.numerics.records import Bytes, Code
 from tcsim.numerics.routines import routine
 from tcsim.ptx.engine.cluster import Cluster, Warp
@@ -29,13 +27,6 @@ class Origin(Code):
     REGISTER = 0
     LOAD = 1
     SHUFFLE = 2
-
-
-@emitted
-def first_zero(flags: Value, count: Value) -> Value:
-    """Returns the index of the first byte that is zero, or `count` if none is."""
-    memchr = call(flags.builder, "memchr", I64, [flags.ir, I32(0), count.ir])
-    return memchr.equals(0).select(count, memchr - flags)
 
 
 def _causes(what: str) -> tuple[Cause, Cause, Cause]:
@@ -232,7 +223,7 @@ def _visit(cluster: Cluster, host: int, size: int, writes: bool) -> int:
         array = declared[low]
         start, end = max(host, array.start), min(host + size, array.end)
         flags = view(array.host + start - array.start, max(end - start, 0), np.uint8)
-        index = first_zero((flags, len(flags)))
+        index = first_zero(flags)
         if index < len(flags):
             first = min(first or end, start + index)
             for later in range(index, len(flags) if writes else 0):

@@ -134,6 +134,7 @@ class ClusterMemory:
         state.mappings, state.recent_mapping.start, state.recent_mapping.end = launch.mappings, 0, 0
         cluster.declared, cluster.handovers = table_of(launch.unwritten), handovers
         cluster.instruction_limit = launch.instruction_limit
+        cluster.is_replayed = launch.on_start is not None
         cluster.follows_a_kernel = launch.earlier_output is not None
 
     def start(self, clusters: range) -> None:
