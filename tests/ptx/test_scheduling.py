@@ -118,3 +118,24 @@ def test_a_phase_completes_while_another_warp_stores_for_ever():
         @!p0 bra again; ret;
         signal: @leader {ARRIVE}"""
     assert launch(source(body))[0].ok
+
+
+@pytest.mark.parametrize(
+    "loop", ["@!p3 bra again;", "@p3 bra done; bra again; done:"], ids=["one branch", "two"]
+)
+def test_the_laps_of_a_bare_spin_are_counted_though_they_do_not_run(loop):
+    """A lap with an `add` in it does run, and has one more instruction."""
+
+    def run(extra):
+        text = source(f"""{init(1)} bar.sync 0; mov.b32 r1, 0; @low bra work;
+            again: {extra} mbarrier.try_wait.parity.shared.b64 p3, [bar], 0; {loop}
+            st.global.b32 [out], r1; ret;
+            work: add.u32 r1, r1, 1; setp.lt.u32 p0, r1, 9000; @p0 bra work;
+            @leader mbarrier.arrive.shared.b64 _, [bar];""")
+        result, y = launch(text)
+        assert result.findings == []
+        return result.instructions, int(y[32])
+
+    (bare, _), (counted, laps) = run(""), run("add.u32 r1, r1, 1;")
+    assert laps > 10
+    assert counted - bare == laps

@@ -9,6 +9,7 @@ import tcsim
 from support import ptxas
 from support.kernels import CLUSTER_SYNC, init, launch, source, wait
 from tcsim.ptx.host import grid, runner
+from tcsim.ptx.host.auditor import Auditor
 
 CTA = "mov.u32 r0, %ctaid.x;"
 # Early CTAs work longest, so that on several threads the later ones finish first.
@@ -79,6 +80,28 @@ def test_findings_come_in_the_order_of_the_grid(on_threads):
     assert "CTA (7, 0, 0)" in result.findings[0].message
     with pytest.raises(tcsim.FindingError, match=r"CTA \(7, 0, 0\)"):
         on_threads(4, lambda: launch(text, grid=40, on_finding="raise"))
+
+
+# Each CTA reads and updates a part of y again and again, and the last may stray into the first's.
+LONG = f"""{CTA} setp.eq.u32 p1, r0, 39; selp.b32 r0, {{last}}, r0, p1; mov.b32 r2, 0;
+    mad.wide.u32 q0, r0, 256, out;
+    again: ld.global.b32 r3, [mine]; ld.global.b32 r4, [q0]; add.u32 r4, r4, r3;
+    st.global.b32 [q0], r4; add.u32 r2, r2, 1; setp.lt.u32 p0, r2, 1500; @p0 bra again;"""
+
+
+@pytest.mark.parametrize(("last", "rules"), [(39, set()), (0, {"race"})])
+def test_long_clusters_are_audited_as_they_come(on_threads, monkeypatch, last, rules):
+    on_other_threads, read = [], Auditor.read
+
+    def noted(*arguments):
+        on_other_threads.append(threading.current_thread() is not threading.main_thread())
+        read(*arguments)
+
+    monkeypatch.setattr(Auditor, "read", noted)
+    monkeypatch.setattr(runner, "_MOST_BYTES_IN_ORDER", 1000)
+    result, y = on_threads(4, lambda: launch(source(LONG.format(last=last)), grid=40))
+    assert ({found.rule for found in result.findings}, any(on_other_threads)) == (rules, True)
+    assert y[64:128].tolist() == [1500 * (4 * thread + 1) for thread in range(64)]
 
 
 def test_clusters_really_run_side_by_side(on_threads, monkeypatch):

@@ -1,5 +1,6 @@
-"""Runs the audit of global memory on the calling thread, and gives it memory as it needs it."""
+"""Runs the audit of global memory, for one thread at a time, and gives it the memory it needs."""
 
+import threading
 from collections import deque
 
 import numpy as np
@@ -73,6 +74,9 @@ class Auditor:
 
     def __init__(self, launch: Launch) -> None:
         self._launch, self.handovers = launch, new_handovers(launch.program.observes_flags)
+        # Clusters that nothing orders can be audited in any order, as long as each keeps its own.
+        # The grid's order only makes the findings of a race between them the same in every run.
+        self.keeps_grid_order, self._lock = True, threading.Lock()
         self.tally = Tally(_NO_COUNTS, _NO_COUNTS)
         try:
             self._store = _spare_stores.pop()
@@ -92,6 +96,10 @@ class Auditor:
 
     def read(self, journal: Journal, state: State) -> None:
         """Audits a journal. `state` is that of any cluster, and only serves the messages."""
+        with self._lock:
+            self._read(journal, state)
+
+    def _read(self, journal: Journal, state: State) -> None:
 
         def incident_of(fault: Fault) -> GlobalIncident:
             return GlobalIncident(fault, state, self._launch, fault.value)

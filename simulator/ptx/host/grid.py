@@ -3,7 +3,8 @@
 The grid is cut into shares, each some clusters that one runner takes in turn. The calling thread
 goes through the shares in order. Meanwhile other threads run the shares ahead of it, each up to
 its first atomic or other strong access to global memory. Only the calling thread goes on from
-there, so such accesses happen in the same order as with one thread.
+there, so such accesses happen in the same order as with one thread. It also audits their journals
+in that order, unless those grow too long to keep.
 """
 
 import math

@@ -26,9 +26,11 @@ from tcsim.ptx.host.log_reader import LogReader, refusal
 from tcsim.ptx.host.wording import KernelIncident, cta_name
 from tcsim.ptx.lowering.drafts import BankAccess
 from tcsim.ptx.races import journal
+from tcsim.ptx.races.journal import Journal
 
 _PREPARED_CLUSTERS = 32
 _MOST_WAITING_BYTES = 32 << 20  # of a share's journals; then it waits for the grid's turn
+_MOST_BYTES_IN_ORDER = 4 << 20  # likewise; then they are audited as they come, if that can be
 
 
 class Progress(Enum):
@@ -73,14 +75,22 @@ class Runner:
         """Runs for a short while. Only the calling thread has the grid's turn."""
         progress, entries = self._run(has_grid_turn), self._cluster.journal
         if entries.is_full or (progress != Progress.RUNNING and entries.entry_count):
-            if has_grid_turn:
+            if has_grid_turn or not self._auditor.keeps_grid_order:
+                self.hand_in(self._tally)
                 self._auditor.read(entries, self._cluster.state)
             else:
-                self._tally.journals.append(journal.copy_of(entries))
-                self._waiting_bytes += journal.size_of(self._tally.journals[-1])
+                self._put_aside(entries)
             journal.clear(entries)
         must_wait = not has_grid_turn and self._waiting_bytes > _MOST_WAITING_BYTES
         return Progress.NEEDS_GRID_TURN if must_wait and progress == Progress.RUNNING else progress
+
+    def _put_aside(self, entries: Journal) -> None:
+        """Keeps a journal until the calling thread comes to this share, if it can wait so long."""
+        self._tally.journals.append(journal.copy_of(entries))
+        self._waiting_bytes += journal.size_of(self._tally.journals[-1])
+        clusters_never_meet = not self._launch.program.may_need_grid_turn
+        if clusters_never_meet and self._waiting_bytes > _MOST_BYTES_IN_ORDER:
+            self._auditor.keeps_grid_order = False
 
     def retire(self) -> None:
         """Lets later launches use its memory, once it is idle. A replay has changed that."""
