@@ -61,9 +61,10 @@ def _options(version: bool = typer.Option(False, "--version", help="Print the ve
 
 def main(arguments: list[str] | None = None) -> None:
     """Runs the command line. It exits with 0 if all is well, 1 for a mismatch, 2 for bad input."""
-    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments is None:  # so this is the whole process, which need not collect cycles as it ends
+        arguments = sys.argv[1:]
+        atexit.register(gc.freeze)
     output.warned.clear()
-    atexit.register(gc.freeze)  # so that Python spends no time on its cycles as it exits
     with warnings.catch_warnings(action="always", category=UserWarning):
         warnings.showwarning = output.show_warning
         try:

@@ -25,7 +25,7 @@ from tcsim.numerics.kernels.vectors import (
     constant_table,
     loop,
 )
-from tcsim.numerics.raw import start_of, untouched, zero_bytes
+from tcsim.numerics.raw import part, start_of, untouched, zero_bytes
 from tcsim.numerics.records import Int32s, Record
 from tcsim.numerics.routines import routine
 
@@ -98,6 +98,17 @@ def add_line(footprint: Footprint, line: int, mask: int) -> None:
         footprint.highest = max(footprint.highest, stripe)
         footprint.count = count = count + 1
     footprint.masks[count - 1, line % STRIPE_LINES] |= mask
+
+
+@inlined
+def fill_with_stripes(footprint: Footprint, first: int, count: int) -> None:
+    """Fills an empty footprint with whole stripes that follow one another."""
+    stripes, masks = footprint.stripes, part(footprint.masks, 0, count * STRIPE_LINES)
+    for entry in range(count):
+        stripes[entry] = first + entry
+    for line in range(len(masks)):
+        masks[line] = WHOLE_LINE
+    footprint.count, footprint.lowest, footprint.highest = count, first, first + count - 1
 
 
 @contextmanager

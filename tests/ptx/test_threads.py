@@ -104,6 +104,14 @@ def test_long_clusters_are_audited_as_they_come(on_threads, monkeypatch, last, r
     assert y[64:128].tolist() == [1500 * (4 * thread + 1) for thread in range(64)]
 
 
+@pytest.mark.parametrize("writer", [0, 17, 39])
+def test_a_write_to_what_all_long_clusters_read_is_a_race(on_threads, monkeypatch, writer):
+    monkeypatch.setattr(runner, "_MOST_BYTES_IN_ORDER", 1000)
+    late = f"mov.u32 r0, %ctaid.x; setp.eq.u32 p0, r0, {writer}; @p0 st.global.b32 [mine], t;"
+    result, _ = on_threads(4, lambda: launch(source(LONG.format(last=39) + late), grid=40))
+    assert {found.rule for found in result.findings} == {"race"}
+
+
 def test_clusters_really_run_side_by_side(on_threads, monkeypatch):
     together, step = threading.Barrier(2, timeout=60), runner.Runner.step
 

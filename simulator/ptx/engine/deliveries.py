@@ -9,7 +9,7 @@ from tcsim.machine.address_space import in_rank, rank_of
 from tcsim.machine.agents import Role, queue_of
 from tcsim.machine.causes import illegal
 from tcsim.machine.faults import Access, report
-from tcsim.machine.footprints import LINE_BYTES, filling
+from tcsim.machine.footprints import LINE_BYTES, STRIPE_BYTES, fill_with_stripes, filling
 from tcsim.machine.instructions import mbarriers
 from tcsim.machine.instructions.mbarriers import NO_MBARRIER
 from tcsim.machine.lane_vectors import copy_line
@@ -77,7 +77,11 @@ def _copy_pieces(state: State, pieces: Pieces, host: int, from_staging: bool) ->
 def _add_pieces(state: State, pieces: Pieces, host: int) -> None:
     """Adds the pieces to `State.footprint`, if that host address lies in shared memory."""
     first, offsets, step = host - start_of(state.memory), pieces.offsets, pieces.piece_bytes
-    if 0 <= first < len(state.memory):
+    if not 0 <= first < len(state.memory):
+        return
+    if pieces.size == pieces.span and not (first | pieces.size) % STRIPE_BYTES:
+        fill_with_stripes(state.footprint, first // STRIPE_BYTES, pieces.size // STRIPE_BYTES)
+    else:
         count = pieces.size // step
         _fill_footprint((state.footprint.location, first, offsets, len(offsets), count, step))
 

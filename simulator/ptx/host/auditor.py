@@ -74,9 +74,7 @@ class Auditor:
 
     def __init__(self, launch: Launch) -> None:
         self._launch, self.handovers = launch, new_handovers(launch.program.observes_flags)
-        # Clusters that nothing orders can be audited in any order, as long as each keeps its own.
-        # The grid's order only makes the findings of a race between them the same in every run.
-        self.keeps_grid_order, self._lock = True, threading.Lock()
+        self._lock = threading.Lock()
         self.tally = Tally(_NO_COUNTS, _NO_COUNTS)
         try:
             self._store = _spare_stores.pop()
@@ -87,12 +85,20 @@ class Auditor:
         self._cells.buckets = untouched((min(1 << pages.bit_length(), _MOST_BUCKETS),), np.int64)
         self._reader = LogReader(self._audit.issuer.log, self.tally)
         strided = launch.address_space.strided()
-        self._audit.handovers = self.handovers
+        self._audit.handovers, self._audit.keeps_grid_order = self.handovers, True
         self._audit.views = views_of(strided) if strided else _NO_VIEWS
         self._audit.earlier_output = (
             Ranges(starts=before.starts, ends=before.ends) if before else _NO_RANGES
         )
         self._audit.racing_readers = np.zeros(len(launch.program.sites), np.int64)
+
+    @property
+    def keeps_grid_order(self) -> bool:
+        return self._audit.keeps_grid_order
+
+    def give_up_grid_order(self) -> None:
+        """Takes journals as they come from now on. The clusters must have no way to meet."""
+        self._audit.keeps_grid_order = False
 
     def read(self, journal: Journal, state: State) -> None:
         """Audits a journal. `state` is that of any cluster, and only serves the messages."""

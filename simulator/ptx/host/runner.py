@@ -90,7 +90,7 @@ class Runner:
         self._waiting_bytes += journal.size_of(self._tally.journals[-1])
         clusters_never_meet = not self._launch.program.may_need_grid_turn
         if clusters_never_meet and self._waiting_bytes > _MOST_BYTES_IN_ORDER:
-            self._auditor.keeps_grid_order = False
+            self._auditor.give_up_grid_order()
 
     def retire(self) -> None:
         """Lets later launches use its memory, once it is idle. A replay has changed that."""

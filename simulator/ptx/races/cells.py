@@ -85,12 +85,7 @@ def page_for(cells: Cells, host: int, address: int, size: int, writes: bool) -> 
     Cells are aligned as the kernel's addresses are, which host addresses need not be.
     """
     start, offset = host & -PAGE_BYTES, host & PAGE_BYTES - 1
-    bucket = start // PAGE_BYTES & len(cells.buckets) - 1
-    found = int(cells.buckets[bucket])
-    while found and page_at(found).host != start:
-        found = page_at(found).next_in_bucket
-    if not found:
-        found = _new_page(cells, start, bucket, address - host & PAGE_BYTES - 1)
+    found = _find_page(cells, start) or _new_page(cells, start, address - host & PAGE_BYTES - 1)
     page, end = page_at(found), offset + size
     edges = (offset + page.phase if offset else 0) | (end + page.phase if end < PAGE_BYTES else 0)
     if lowest_bit(edges | PAGE_BYTES) < page.shift:
@@ -100,9 +95,37 @@ def page_for(cells: Cells, host: int, address: int, size: int, writes: bool) -> 
     return page
 
 
+@inlined
+def _bucket_of(cells: Cells, host: int) -> int:
+    return host // PAGE_BYTES & len(cells.buckets) - 1
+
+
+@inlined
+def _find_page(cells: Cells, host: int) -> int:
+    """Returns the address of the page that starts there, or zero."""
+    found = int(cells.buckets[_bucket_of(cells, host)])
+    while found and page_at(found).host != host:
+        found = page_at(found).next_in_bucket
+    return found
+
+
+@inlined
+def is_only_read_by_several(cells: Cells, host: int, size: int) -> bool:
+    """Returns whether two clusters have read each of those bytes, on a page that none updates."""
+    found, offset = _find_page(cells, host & -PAGE_BYTES), host & PAGE_BYTES - 1
+    if not found or page_at(found).has_updates or offset + size > PAGE_BYTES:
+        return False
+    halves = _halves(page_at(found), offset, size)
+    slots = view(start_of(halves), 2 * len(halves), np.int32)
+    index = OTHER_CLUSTER
+    while index < len(slots) and slots[index]:
+        index += SLOTS
+    return index >= len(slots)
+
+
 @internal
-def _new_page(cells: Cells, host: int, bucket: int, phase: int) -> int:
-    page = page_at(_take_room(cells, _PAGE_RECORD_BYTES))
+def _new_page(cells: Cells, host: int, phase: int) -> int:
+    page, bucket = page_at(_take_room(cells, _PAGE_RECORD_BYTES)), _bucket_of(cells, host)
     page.host, page.shift, page.phase = host, lowest_bit(PAGE_BYTES), phase
     page.cells = _take_room(cells, 2 * _CELL_BYTES)
     page.next_in_bucket, page.made_before = cells.buckets[bucket], cells.newest_page
