@@ -162,7 +162,8 @@ def mark(
     lines, marks, least = shadow.lines_per_cta, shadow.marks, stamp << STAMP_SHIFT
     fresh, entry = least | issuer.site << LINE_BYTES, 0
     while entry < footprint.count:
-        cta = (origin + first_line_of(footprint, entry)) // lines
+        first = origin + first_line_of(footprint, entry)
+        cta = first // lines if first >= lines else 0  # a division takes long
         index = _track_for(shadow, cta, access, agent)
         if index < 0:
             report(issuer, _TOO_MANY_TRACKS)

@@ -56,7 +56,7 @@ def compile_module(symbol: str, source: ir.Module, *linked: binding.ModuleRef) -
         if not defined.is_declaration and defined.name != symbol:
             defined.linkage = "internal"
     module.verify()
-    passes, builder = _generator()._module_pass_manager()
+    passes, builder = _generator()._module_pass_manager(opt=2)
     passes.run(module, builder)
     return MachineCode(_generator()._tm.emit_object(module), callees_of(module))
 
