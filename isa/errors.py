@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import lru_cache
 
 _NOT_USERS = "tcsim", "functools", "contextlib"  # the decorators' frames lie between tcsim's own
 _held: ContextVar[list[Warning] | None] = ContextVar("held", default=None)
@@ -64,11 +65,16 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
+@lru_cache(maxsize=1024)
+def _is_own(module: str) -> bool:
+    return module.partition(".")[0] in _NOT_USERS
+
+
 def user_frame() -> tuple[int, str, int]:
     """Returns the stack level, file and line of the nearest calling code outside tcsim."""
     frame, depth = sys._getframe(1), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _NOT_USERS:
-        frame, depth = frame.f_back, depth + 1
+    while _is_own(frame.f_globals.get("__name__", "")) and (caller := frame.f_back):
+        frame, depth = caller, depth + 1
     return depth, frame.f_code.co_filename, frame.f_lineno
 
 

@@ -147,7 +147,7 @@ def add_bytes(state: State, footprint: Footprint, host: int, size: int) -> None:
 
 @inlined
 def touch(state: State, issuer: Issuer, footprint: Footprint, access: Access, agent: int) -> None:
-    """Checks and records an access by a footprint of `add_bytes`, and empties the footprint."""
+    """Checks and records an access by one of the scratch footprints, and empties that."""
     touch_as_copy(state, issuer, footprint, access, agent, BY_STORE)
 
 

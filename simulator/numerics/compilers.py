@@ -33,7 +33,8 @@ class Batch:
         self._wanted: set[str] = set()
         self._queue: deque[str] = deque()
         self._changed = threading.Condition()
-        self._helpers: list[tuple[Popen[bytes], threading.Thread]] = []
+        self._processes: list[Popen[bytes]] = []
+        self._threads: list[threading.Thread] = []  # which talk to them
         self._is_over = False
 
     def run(self, symbols: Iterable[str]) -> dict[str, MachineCode]:
@@ -73,42 +74,39 @@ class Batch:
 
     def _start_helpers(self) -> None:
         wanted = min(thread_count() - 1, _MOST_HELPERS, len(self._queue) // _LEAST_FOR_A_HELPER)
-        with suppress(OSError):  # this process can do it all
-            while len(self._helpers) < wanted:
-                process = Popen(
-                    # Without `site`, none of the user's start-up code runs.
-                    [sys.executable, "-I", "-S", "-c", _SERVE, *map(str, sys.path)],
-                    stdin=PIPE,
-                    stdout=PIPE,
-                    stderr=DEVNULL,
-                )
-                thread = threading.Thread(target=self._feed, args=(process,), daemon=True)
-                self._helpers.append((process, thread))
+        # Without `site`, none of the user's start-up code runs.
+        command = [str(sys.executable), "-I", "-S", "-c", _SERVE, *map(str, sys.path)]
+        with suppress(OSError, RuntimeError):  # with no process or thread, this one does it all
+            while len(self._processes) < wanted:
+                self._processes.append(Popen(command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL))
+                thread = threading.Thread(target=self._feed, args=self._processes[-1:], daemon=True)
                 thread.start()
+                self._threads.append(thread)
 
     def _feed(self, process: Popen[bytes]) -> None:
         """Keeps a helper busy. If it fails, its routine goes back, and shows its error here."""
         assert process.stdin
         assert process.stdout
         symbol = None
-        try:
+        with suppress(Exception):
             is_alike = pickle.load(process.stdout) == machine_code.entry_path()
             while is_alike and (symbol := self._take()):
                 os.write(process.stdin.fileno(), f"{symbol}\n".encode())
                 self._accept(symbol, pickle.load(process.stdout))
-        except (OSError, EOFError, pickle.UnpicklingError):
-            with self._changed:
-                self._queue.extend([symbol] if symbol else [])
-                self._changed.notify_all()
+        with self._changed:
+            self._queue.extend([symbol] if symbol else [])
+            self._changed.notify_all()
 
     def _stop_helpers(self) -> None:
         with self._changed:
             self._is_over = True
             self._changed.notify_all()
-        for process, thread in self._helpers:
-            with process:
-                process.kill()
-                thread.join()
+        for process in self._processes:
+            process.kill()
+        for thread in self._threads:
+            thread.join()
+        for process in self._processes:
+            process.communicate()
 
 
 def serve() -> None:

@@ -194,7 +194,7 @@ def zero_bytes(address: int, size: int) -> None:
 @inlined
 def same_bytes(one: int, other: int, size: int) -> bool:
     """Returns whether two addresses hold the same `size` bytes."""
-    return _memcmp(one, other, size) == 0
+    return bool(_memcmp(one, other, size) == 0)
 
 
 @inlined

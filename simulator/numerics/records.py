@@ -158,10 +158,12 @@ class Records(Generic[Kind]):
         return records
 
     @classmethod
-    def of_numbers(cls, kind: type[Kind], rows: Sequence[Sequence[int]]) -> "Records[Kind]":
+    def of_numbers(
+        cls, kind: type[Kind], rows: Sequence[Sequence[int]] | Int64s
+    ) -> "Records[Kind]":
         """Returns a record for each row, which has the values of its fields in their order."""
         records = cls(kind, len(rows))
-        if rows:
+        if len(rows):
             records.words[:] = rows
         return records
 

@@ -43,13 +43,17 @@ class Routine(Generic[Parameters, Returned]):
         update_wrapper(self, function)
         self._function, self._signature = function, signature(function)
         self._symbol = f"{ROUTINE_PREFIX}{function.__module__}.{function.__name__}"
+        # Python 3.11's cached_property has a lock, which could deadlock with the compiler's.
+        self._address = 0
+        self._from_python: Any = None
         _routines[self._symbol] = self
         jit.routine_linkers[self._symbol] = lambda: self.address
 
-    @cached_property
+    @property
     def address(self) -> int:
         """The address of its machine code, which is compiled or read from the cache just once."""
-        return link([self])[0]
+        self._address = self._address or link([self])[0]
+        return self._address
 
     def compile(self) -> MachineCode:
         """Returns its machine code, with C's calling convention. No callee need be compiled."""
@@ -72,14 +76,13 @@ class Routine(Generic[Parameters, Returned]):
     def _numba_type_(self) -> Any:
         return _RoutineType(self._symbol, self._typed)
 
-    @cached_property
-    def _from_python(self) -> Any:
+    def _foreign_function(self) -> Any:
         words = [ctypes.c_int64] * len(self._signature.parameters)
         returns = None if self._signature.return_annotation is None else ctypes.c_int64
         return ctypes.CFUNCTYPE(returns, *words)(self.address)
 
     def __call__(self, *given: Parameters.args, **named: Parameters.kwargs) -> Returned:
-        function = self._from_python
+        function = self._from_python = self._from_python or self._foreign_function()
         if named or len(given) < len(function.argtypes):
             bound = self._signature.bind(*given, **named)
             bound.apply_defaults()

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,10 @@ from tcsim.isa.instruction_descriptor import product_of
 from tcsim.isa.targets import COMPUTING_CHIPS, find_target
 from tcsim.numerics import batches, reference
 from tcsim.numerics.chips import recipe_for
+from tcsim.numerics.kernels.driver import multiply_tile
+from tcsim.numerics.kernels.plan import plan_for
 from tcsim.numerics.kernels.vectors import working_lanes
+from tcsim.numerics.kernels.workspace import workspace
 from tcsim.numerics.model import model_for
 from tcsim.numerics.positions import from_nibbles
 from tcsim.numerics.selection import FAMILIES, products
@@ -183,3 +187,15 @@ def test_the_vector_width_of_other_cpus(tmp_path):
         environment |= {"NUMBA_CPU_NAME": "x86-64-v3", "NUMBA_CPU_FEATURES": "+avx2,+fma"}
     command = [sys.executable, "-c", OTHER_WIDTH, str(working_lanes())]
     subprocess.run(command, cwd=Path(__file__).parents[1], env=environment, check=True)
+
+
+@pytest.mark.parametrize("block_size", [1, 2, 4])
+def test_short_blocks_of_fp8_such_as_a_fit_may_find(block_size):
+    form, chip = tcsim.isa.parse("wgmma.mma_async.sync.aligned.m64n32k32.f32.e4m3.e4m3"), "sm_90a"
+    recipe = recipe_for(form, find_target(chip))[0]
+    recipe = replace(recipe, arithmetic=replace(recipe.arithmetic, block_size=block_size))
+    a, b = np.random.default_rng(0).integers(0, 0x7F, (2, 32, 32), np.uint8)
+    d = np.zeros((32, 32), np.uint32)
+    addresses = a.ctypes.data, b.ctypes.data, 0, d.ctypes.data, 0, 0, 0
+    assert multiply_tile(plan_for(recipe)[0], workspace(), *addresses, 32, 32, 32, 0, 0, 0)
+    assert d[0].tolist() == [reference.dot(recipe, a[0].tolist(), x.tolist(), 0) for x in b.T]

@@ -82,34 +82,47 @@ def test_findings_come_in_the_order_of_the_grid(on_threads):
         on_threads(4, lambda: launch(text, grid=40, on_finding="raise"))
 
 
-# Each CTA reads and updates a part of y again and again, and the last may stray into the first's.
-LONG = f"""{CTA} setp.eq.u32 p1, r0, 39; selp.b32 r0, {{last}}, r0, p1; mov.b32 r2, 0;
-    mad.wide.u32 q0, r0, 256, out;
+# Each CTA reads all of x's first lines, and reads and updates its own part of y, again and again.
+LONG = f"""{CTA} mov.b32 r2, 0; mad.wide.u32 q0, r0, 256, out; mad.wide.u32 q1, t, 4, x;
     again: ld.global.b32 r3, [mine]; ld.global.b32 r4, [q0]; add.u32 r4, r4, r3;
     st.global.b32 [q0], r4; add.u32 r2, r2, 1; setp.lt.u32 p0, r2, 1500; @p0 bra again;"""
+ENDINGS = {
+    "nothing": ("", False),
+    "all store one value, and then read it": (
+        "st.global.b32 [q1 + 65536], t; ld.global.b32 r5, [q1 + 65536]; st.shared.b32 [own], r5;",
+        False,
+    ),
+    "the first writes what all read": ("setp.eq.u32 p0, r0, 0; @p0 st.global.b32 [mine], t;", True),
+    "the last writes what all read": ("setp.eq.u32 p0, r0, 39; @p0 st.global.b32 [mine], t;", True),
+    "the others store one value where the first reads": (
+        """setp.eq.u32 p0, r0, 0; @p0 ld.global.b32 r4, [q1 + 65536];
+        @!p0 st.global.b32 [q1 + 65536], t; st.shared.b32 [own], r4;""",
+        True,
+    ),
+    "a warp overwrites what another has read": (
+        """mad.wide.u32 q2, r0, 4, x; @!low ld.global.b32 r4, [q2 + 65536];
+        setp.eq.u32 p0, r0, 20; and.pred p0, p0, leader; @p0 st.global.b32 [q2 + 65536], r2;
+        st.shared.b32 [own], r4;""",
+        True,
+    ),
+}
 
 
-@pytest.mark.parametrize(("last", "rules"), [(39, set()), (0, {"race"})])
-def test_long_clusters_are_audited_as_they_come(on_threads, monkeypatch, last, rules):
-    on_other_threads, read = [], Auditor.read
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_reads_that_are_audited_early_change_no_verdict(on_threads, monkeypatch, ending):
+    (text, races), taken, take = ENDINGS[ending], [], Auditor.take_early_reads
 
-    def noted(*arguments):
-        on_other_threads.append(threading.current_thread() is not threading.main_thread())
-        read(*arguments)
+    def noted(auditor, journal, state):
+        take(auditor, journal, state)
+        taken.append(0 in journal.entries.column("stretch_count")[: journal.entry_count])
 
-    monkeypatch.setattr(Auditor, "read", noted)
+    monkeypatch.setattr(Auditor, "take_early_reads", noted)
     monkeypatch.setattr(runner, "_MOST_BYTES_IN_ORDER", 1000)
-    result, y = on_threads(4, lambda: launch(source(LONG.format(last=last)), grid=40))
-    assert ({found.rule for found in result.findings}, any(on_other_threads)) == (rules, True)
-    assert y[64:128].tolist() == [1500 * (4 * thread + 1) for thread in range(64)]
-
-
-@pytest.mark.parametrize("writer", [0, 17, 39])
-def test_a_write_to_what_all_long_clusters_read_is_a_race(on_threads, monkeypatch, writer):
-    monkeypatch.setattr(runner, "_MOST_BYTES_IN_ORDER", 1000)
-    late = f"mov.u32 r0, %ctaid.x; setp.eq.u32 p0, r0, {writer}; @p0 st.global.b32 [mine], t;"
-    result, _ = on_threads(4, lambda: launch(source(LONG.format(last=39) + late), grid=40))
-    assert {found.rule for found in result.findings} == {"race"}
+    for count in (1, 4):
+        result, y = on_threads(count, lambda: launch(source(LONG + text), grid=40))
+        assert {found.rule for found in result.findings} == ({"race"} if races else set())
+        assert races or y[64:128].tolist() == [1500 * (4 * thread + 1) for thread in range(64)]
+    assert any(taken)
 
 
 def test_clusters_really_run_side_by_side(on_threads, monkeypatch):

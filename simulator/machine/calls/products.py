@@ -100,6 +100,7 @@ class _Product:
         else:
             d, issuer = np.zeros(self._result.extents, self._result.dtype), call.session.issuer
             issuer.site, issuer.workspace = NO_SITE, workspace_address()
+            call.session.described = ()
             addresses = call.session.kept(mma.new_addresses)
             self._run_items(issuer, self._plan, addresses, *items, d.view(_BYTE), 0, 1)
             if issuer.log.count:

@@ -43,6 +43,7 @@ class Session:
         # `execute` puts barriers around its instruction. They are run only once they matter, so
         # that one barrier serves both the instruction before it and the one after.
         self.owes_a_barrier = False
+        self.described: tuple[int, ...] = ()  # the call that `issuer` stands for, if any
         self._site_numbers: dict[tuple[str, str, int], int] = {}
         self._kept: dict[object, Any] = {}
 
@@ -74,7 +75,7 @@ class Session:
 
     def run_barrier(self) -> None:
         """Runs a barrier of all warps, with tcgen05's fences around it."""
-        self.owes_a_barrier = False
+        self.owes_a_barrier, self.described = False, ()
         self._fence_all(Order.FENCE_BEFORE_SYNC)
         clocks.barrier(self.state.clocks, 0, self.ctas)
         self._fence_all(Order.FENCE_AFTER_SYNC)
@@ -133,9 +134,10 @@ class Call:
         session, issuer = self.session, self.session.issuer
         if session.owes_a_barrier:
             session.run_barrier()
-        issuer.cta, issuer.warp, issuer.agent = self.cta, self.warp, self.agent
-        issuer.warps, issuer.site = self.warps, self.site_number
-        issuer.workspace = workspace_address()
+        described = self.cta, self.warp, self.warps, self.site_number, workspace_address()
+        if described != session.described:
+            issuer.cta, issuer.warp, issuer.warps, issuer.site, issuer.workspace = described
+            issuer.agent, session.described = self.agent, described
         result = instruction(session.state, issuer, *given, **named)
         if issuer.log.count:
             self.deliver(issuer.log)

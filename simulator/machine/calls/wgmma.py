@@ -199,7 +199,7 @@ def _describe_uses(
     uses.words.fill(0)
     if chained:
         uses[Operand.D] = chained._use
-    for operand, value in given.items():
+    for operand, value in given.items() if group.unfenced else ():
         if isinstance(value, np.ndarray) and id(_owner(value)) in group.unfenced:
             row = Operand.D if operand == Operand.C else operand
             note_write(call.session.state, call.agent, uses[row])

@@ -14,6 +14,7 @@ from tcsim.machine.transfer import Places, matrix_of
 from tcsim.numerics.arithmetic import BlockSum, Recipe
 from tcsim.numerics.jit import inlined
 from tcsim.numerics.kernels import direct
+from tcsim.numerics.kernels.block_sum import MAX_INTEGER_FRACTION_BITS
 from tcsim.numerics.kernels.direct import Holding
 from tcsim.numerics.kernels.driver import flushes_subnormals
 from tcsim.numerics.kernels.plan import kernel_address
@@ -58,7 +59,8 @@ def prepare(
     plan = Direct(m=arithmetic.m, n=arithmetic.n, c_table=c.table, d_table=d.table)
     plan.cautions, operands = arithmetic.cautions, (recipe.a, recipe.b, recipe.k)
     if factors and factors[0].runs == 1 and factors[1].blocks.columns == arithmetic.n:
-        lanes, plan.decode = direct.STRIP, kernel_address(direct.decode_registers, *operands)
+        lanes = direct.STRIP
+        plan.decode = kernel_address(direct.decode_registers, *operands, plan.m, plan.n)
         plan.a_table, plan.b_table = factors[0].table, factors[1].blocks.table
     else:
         lanes = math.gcd(arithmetic.n, working_lanes())
@@ -71,7 +73,9 @@ def prepare(
 def _suits(recipe: Recipe, rule: BlockSum) -> bool:
     is_plain = not (recipe.sparse or recipe.scale) and recipe.signs == Signs()
     is_in_bytes = recipe.a.itemsize == recipe.b.itemsize and recipe.a.bits == recipe.b.bits >= 8
-    return is_plain and is_in_bytes and recipe.c is recipe.d is rule.accumulator is F32
+    is_usual = rule.block_size % 2 == 0 and rule.fraction_bits <= MAX_INTEGER_FRACTION_BITS
+    is_f32 = recipe.c is recipe.d is rule.accumulator is F32
+    return is_plain and is_in_bytes and is_usual and is_f32
 
 
 def _holding(places: Places, columns: int) -> Holding | None:
@@ -104,7 +108,7 @@ def multiply(
     workspace, m, n = issuer.workspace, plan.m, plan.n
     if reads_registers(plan):
         a, b = start_of(plan.a_table), start_of(plan.b_table)
-        is_tame = call(plan.decode, (workspace, d, a, b, m, n, 0, 0))
+        is_tame = call(plan.decode, (workspace, d, a, b, 0, 0, 0, 0))
     else:
         a, b = matrix_of(issuer, Operand.A), matrix_of(issuer, Operand.B)
         is_tame = call(plan.decode, (workspace, a, b, m, n, 0, 0, 0))
@@ -116,6 +120,7 @@ def multiply(
         own, top = warp * warp_bytes, warp * rows
         done = call(plan.advance, (workspace, c + own, c_table, d + own, d_table, top, rows, n))
         if done < rows:
+            # Where C is still whole, the general product starts again from the first row.
             replaces_c = c == d and plan.c_table[0] == plan.d_table[0]
             return top + done if replaces_c else 0
     report_each(issuer, plan.cautions)

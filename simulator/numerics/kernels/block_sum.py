@@ -20,7 +20,7 @@ from tcsim.numerics.kernels.vectors import DOUBLE, FLOAT, I16, I32, Value
 # Floors that lie below every exponent that can occur, and keep 2^(F - E) in range.
 _TAME_FLOOR = -100
 _GENERAL_FLOOR = -400
-_MAX_INTEGER_FRACTION_BITS = 27
+MAX_INTEGER_FRACTION_BITS = 27
 _F16_REACH = 90
 
 
@@ -28,7 +28,7 @@ def block_sum(
     rule: BlockSum, terms: Terms, ks: Sequence[int], c: Value, tame: bool, scales: Terms | None
 ) -> Value:
     """Emits one step of `BlockSum`, which adds the products `ks` to `c`, and returns the sum."""
-    tame = tame and rule.fraction_bits <= _MAX_INTEGER_FRACTION_BITS
+    tame = tame and rule.fraction_bits <= MAX_INTEGER_FRACTION_BITS
     largest = terms.largest_exponent(ks)
     scale_exponent = scales.exponent(0).to(I32) if scales else largest.like(0)
     top = top_of(rule, largest + scale_exponent, c, terms, tame)
@@ -112,7 +112,7 @@ def _cut_and_add(rule: BlockSum, aligned: Iterable[Value]) -> list[Value]:
 
     Each term is added as soon as it is made, or they would all wait in registers.
     """
-    if rule.fraction_bits > _MAX_INTEGER_FRACTION_BITS:
+    if rule.fraction_bits > MAX_INTEGER_FRACTION_BITS:
         return [term.intrinsic("trunc") for term in aligned]
     fitting = 1 << 29 - rule.fraction_bits  # a term is below 2^(F + 2)
     integers = (term.to(I32) for term in aligned)

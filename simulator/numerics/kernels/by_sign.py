@@ -39,6 +39,7 @@ def suits(recipe: Recipe) -> bool:
         return False
     fits = rule.block_size << rule.fraction_bits + 2 <= 1 << F32.fraction_bits
     is_plain = (rule.accumulator, rule.rounding) == (F32, "toward_zero") and not rule.f16_c
+    fits &= rule.block_size % _IN_A_WORD == 0
     return fits and is_plain and recipe.a.bits == recipe.b.bits == 8 and recipe.k % _A_AT_ONCE == 0
 
 

@@ -18,7 +18,7 @@ from tcsim.numerics.kernels.block_sum import block_sum
 from tcsim.numerics.kernels.floats import power_of_two
 from tcsim.numerics.kernels.steps import is_tame
 from tcsim.numerics.kernels.terms import Terms
-from tcsim.numerics.kernels.transposed import BLOCK_COLUMNS, rows_of_block
+from tcsim.numerics.kernels.transposed import COLUMNS_AT_ONCE, rows_of_block
 from tcsim.numerics.kernels.vectors import (
     FLOAT,
     I16,
@@ -32,7 +32,7 @@ from tcsim.numerics.kernels.vectors import (
     loop,
 )
 
-STRIP = BLOCK_COLUMNS  # columns, which a fragment keeps in two registers of four lanes
+STRIP = COLUMNS_AT_ONCE  # columns, which a fragment keeps in two registers of four lanes
 _LEAST_AT_ONCE = 32  # results, which hide one another's latency
 _DECODED_AT_ONCE = 16
 _RUN_WORDS, _LOW_WORD = 4, (1 << 32) - 1
@@ -75,12 +75,12 @@ def decode_registers(
     a_format: Format,
     b_format: Format,
     depth: int,
+    rows: int,
+    columns: int,
     workspace: Value,
     registers: Value,
     a_runs: Value,
     b_blocks: Value,
-    rows: Value,
-    columns: Value,
 ) -> Value:
     """Does `decode` for operands in a kernel's registers, in panels of one strip.
 
@@ -89,11 +89,11 @@ def decode_registers(
     left, right = _Decoder(workspace + ws.A, a_format), _Decoder(workspace + ws.B, b_format)
     size = a_format.itemsize
     in_a_run = 4 * _RUN_WORDS // size
-    with loop(0, rows * depth, _DECODED_AT_ONCE) as index:
-        runs = [index // in_a_run + x for x in range(_DECODED_AT_ONCE // in_a_run)]
+    for index in range(0, rows * depth, _DECODED_AT_ONCE):
+        runs = range(index // in_a_run, (index + _DECODED_AT_ONCE) // in_a_run)
         words = [_place(registers, a_runs, x).load(I64, _RUN_WORDS).to(I32) for x in runs]
         left.put(index, joined(words).bitcast(INTEGER_OF_BYTES[size]))
-    with loop(0, columns, STRIP) as column, loop(0, rows.like(depth), in_a_run) as k:
+    for column, k in product(range(0, columns, STRIP), range(0, depth, in_a_run)):
         entries = b_blocks + (k // in_a_run * columns + column) * 4
         block = rows_of_block(registers, entries, size, in_runs=True)
         for x in range(0, in_a_run, 2):
@@ -108,7 +108,7 @@ class _Decoder:
         self._planes, self._format = planes, format
         self._wild = Variable(constant(planes.builder, I16, 0, _DECODED_AT_ONCE))
 
-    def put(self, index: Value, bits: Value, in_pairs: bool = False) -> None:
+    def put(self, index: Value | int, bits: Value, in_pairs: bool = False) -> None:
         """Decodes some elements. With `in_pairs`, they are two rows, whose exponents alternate."""
         value, exponent, tame = _split(bits, self._format)
         if in_pairs:
@@ -128,7 +128,7 @@ def _elements(matrix: Value, format: Format, index: Value, count: int) -> Value:
     return (matrix + index * format.itemsize).load(INTEGER_OF_BYTES[format.itemsize], count)
 
 
-def _place(storage: Value, table: Value, index: Value) -> Value:
+def _place(storage: Value, table: Value, index: Value | int) -> Value:
     """Returns the address that an entry of a table of bit numbers stands for."""
     return storage + ((table + index * 4).load(I32, 0).to(I64, unsigned=True) >> 3)
 

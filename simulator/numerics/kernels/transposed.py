@@ -1,6 +1,6 @@
 """Moves a matrix whose columns lie side by side in its storage, a block at a time.
 
-A block has BLOCK_COLUMNS columns, of 16 bytes each. In a kernel's registers those bytes are the
+A block has COLUMNS_AT_ONCE columns, of 16 bytes each. In a kernel's registers those bytes are the
 low halves of four 64-bit words.
 """
 
@@ -11,7 +11,7 @@ from tcsim.numerics.kernels.plan import kernel_address
 from tcsim.numerics.kernels.vectors import I32, I64, INTEGER_OF_BYTES, Value, loop
 from tcsim.numerics.records import Int32s, Record, empty
 
-BLOCK_COLUMNS = 8
+COLUMNS_AT_ONCE = 8
 _COLUMN_BYTES, _WORD_BITS = 16, 32
 
 
@@ -34,7 +34,7 @@ def blocks_of(table: Array, bits: int, word_spacing: int = _WORD_BITS) -> Blocks
     word, bit = np.divmod(bits * np.arange(rows), _WORD_BITS)
     down_a_column = word * word_spacing + bit
     columns = int(np.argmax(table == table[0] + down_a_column[1]))
-    if not columns or columns % BLOCK_COLUMNS or len(table) % (rows * columns):
+    if not columns or columns % COLUMNS_AT_ONCE or len(table) % (rows * columns):
         return Blocks()
     by_block = table.reshape(-1, rows, columns)
     starts = by_block[:, :1]
@@ -59,7 +59,7 @@ def _move(
 ) -> None:
     """Emits the gather and the scatter of elements of that size, for a table of `count` entries."""
     element, rows = INTEGER_OF_BYTES[size], _COLUMN_BYTES // size
-    with loop(0, count, columns) as first, loop(0, columns, BLOCK_COLUMNS) as column:
+    with loop(0, count, columns) as first, loop(0, columns, COLUMNS_AT_ONCE) as column:
         entries = table + (first + column) * 4
         corner = matrix + (first * rows + column) * size
         in_matrix = [corner + columns * (row * size) for row in range(rows)]
@@ -69,7 +69,7 @@ def _move(
                 for place, row in zip(in_matrix, found, strict=True):
                     place.store(row)
             with scattering:
-                block = _recut([x.load(element, BLOCK_COLUMNS) for x in in_matrix], rows)
+                block = _recut([x.load(element, COLUMNS_AT_ONCE) for x in in_matrix], rows)
                 places = _places(storage, entries)
                 for place, held in zip(places, _transposed(block, rows), strict=True):
                     place.store(held.bitcast(I32).to(I64, unsigned=True) if in_runs else held)
@@ -79,12 +79,12 @@ def rows_of_block(storage: Value, entries: Value, size: int, in_runs: bool) -> l
     """Loads a block of elements of that size. `entries` is the address of its part of the table."""
     places = _places(storage, entries)
     words = [x.load(I64, 4).to(I32) if in_runs else x.load(I32, 4) for x in places]
-    block = _transposed([x.bitcast(INTEGER_OF_BYTES[size]) for x in words], BLOCK_COLUMNS)
-    return _recut(block, BLOCK_COLUMNS)
+    block = _transposed([x.bitcast(INTEGER_OF_BYTES[size]) for x in words], COLUMNS_AT_ONCE)
+    return _recut(block, COLUMNS_AT_ONCE)
 
 
 def _places(storage: Value, entries: Value) -> list[Value]:
-    starts = [(entries + 4 * column).load(I32, 0) for column in range(BLOCK_COLUMNS)]
+    starts = [(entries + 4 * column).load(I32, 0) for column in range(COLUMNS_AT_ONCE)]
     return [storage + start.to(I64, unsigned=True) for start in starts]
 
 

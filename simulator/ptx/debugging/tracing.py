@@ -33,6 +33,7 @@ from tcsim.ptx.scalar.types import TYPES
 # The fields of operand records that name the registers whose data an instruction passes on.
 _DATA_FIELDS = "values", "value", "sources", "replacements"
 _SHOWN_UPDATES = 4
+_FILL_ONLY_REGISTERS = memory.load, memory.strong_load, exchanges.shuffle, exchanges.poll
 _SIGN = 0x80  # in the highest byte
 
 
@@ -56,7 +57,7 @@ def _data_pcs(program: Program) -> frozenset[int]:
             fresh += draft.lends
             for name in _DATA_FIELDS:
                 fresh += np.ravel(getattr(draft.operands, name, [])).tolist()
-            if draft.code not in (memory.load, exchanges.shuffle, exchanges.poll):
+            if draft.code not in _FILL_ONLY_REGISTERS:
                 pcs.add(pc)
     while fresh:
         for pc in writers.pop(fresh.pop(), ()):

@@ -71,6 +71,7 @@ def _opcode_type(step: ObservedStep) -> str:
 
 
 @_finder_for(memory.load)
+@_finder_for(memory.strong_load)
 def _load(step: ObservedStep, lanes: Array) -> Transfers:
     op = step.op
     sources = step.spans(op.address, lanes, op.size * len(op.results))
@@ -78,6 +79,7 @@ def _load(step: ObservedStep, lanes: Array) -> Transfers:
 
 
 @_finder_for(memory.store)
+@_finder_for(memory.strong_store)
 def _store(step: ObservedStep, lanes: Array) -> Transfers:
     op = step.op
     targets = step.spans(op.address, lanes, op.size * len(op.values))

@@ -75,7 +75,7 @@ def _copy_pieces(state: State, pieces: Pieces, host: int, from_staging: bool) ->
 
 @routine
 def _add_pieces(state: State, pieces: Pieces, host: int) -> None:
-    """Adds the pieces to `State.footprint`, if that host address lies in shared memory."""
+    """Fills `State.footprint` with the pieces, if that host address lies in shared memory."""
     first, offsets, step = host - start_of(state.memory), pieces.offsets, pieces.piece_bytes
     if not 0 <= first < len(state.memory):
         return

@@ -22,6 +22,7 @@ from tcsim.ptx.engine.operands import (
     REPLACEMENT,
     SAVED,
     combine,
+    find_addresses,
     has_lane,
     lane_addresses,
     register,
@@ -75,12 +76,33 @@ class Zero(Record):
 
 @routine
 def load(cluster: Cluster, warp: Warp, op: Load, active: int) -> int:
-    state, issuer, size, results = cluster.state, warp.issuer, op.size, op.results
-    addresses, span = lane_addresses(cluster, warp, op.address, 0), size * len(results)
-    if op.reach and lacks_grid_turn(cluster, addresses, active):
-        return active
+    find_addresses(cluster, warp, op.address, 0)
     if not count_banks(cluster, warp, active):
         return active
+    if _read(cluster, warp, op, active) or warp.has_stored:
+        span = op.size * len(op.results)
+        lane_races.note_accesses(cluster, warp, active, span, Access.READ, False)
+        lane_races.check_copies(cluster, warp, active, span, Access.READ, False)
+    return 0
+
+
+@routine
+def strong_load(cluster: Cluster, warp: Warp, op: Load, active: int) -> int:
+    """Runs a load that has a `reach`, and so may be reading a flag."""
+    addresses = lane_addresses(cluster, warp, op.address, 0)
+    if lacks_grid_turn(cluster, addresses, active) or not count_banks(cluster, warp, active):
+        return active
+    _read(cluster, warp, op, active)
+    flags.observe_all(cluster, warp, active, op.size, len(op.results), op.acquires)
+    note_poll(cluster, warp, addresses, active)
+    return 0
+
+
+@routine
+def _read(cluster: Cluster, warp: Warp, op: Load, active: int) -> bool:
+    """Loads from `State.lane_addresses[0]`, and returns whether that may be shared memory."""
+    state, issuer, size, results = cluster.state, warp.issuer, op.size, op.results
+    addresses, span = state.lane_addresses[0], size * len(results)
     is_together = _locate_lanes(cluster, warp, active, span, False)
     for index in range(len(results)):
         row = register(warp, results[index])
@@ -93,13 +115,7 @@ def load(cluster: Cluster, warp: Warp, op: Load, active: int) -> int:
         access = Access.POLL if op.reach else Access.READ
         touch(state, issuer, state.footprint, access, issuer.agent)
     global_memory.finish(cluster, warp, Use.POLL if op.reach else Use.READ, op.reach, op.reach > 0)
-    if op.reach:
-        flags.observe_all(cluster, warp, active, size, len(results), op.acquires)
-        note_poll(cluster, warp, addresses, active)
-    elif may_be_shared or warp.has_stored:
-        lane_races.note_accesses(cluster, warp, active, span, Access.READ, False)
-        lane_races.check_copies(cluster, warp, active, span, Access.READ, False)
-    return 0
+    return may_be_shared
 
 
 @routine
@@ -127,12 +143,29 @@ def _locate_lane(cluster: Cluster, warp: Warp, lane: int, size: int, writes: boo
 
 @routine
 def store(cluster: Cluster, warp: Warp, op: Store, active: int) -> int:
-    state, issuer, size, values = cluster.state, warp.issuer, op.size, op.values
-    addresses, span = lane_addresses(cluster, warp, op.address, 0), size * len(values)
-    if op.reach and lacks_grid_turn(cluster, addresses, active):
-        return active
+    find_addresses(cluster, warp, op.address, 0)
     if not count_banks(cluster, warp, active):
         return active
+    _write(cluster, warp, op, active)
+    return 0
+
+
+@routine
+def strong_store(cluster: Cluster, warp: Warp, op: Store, active: int) -> int:
+    """Runs a store that has a `reach`, and so may be setting a flag."""
+    addresses = lane_addresses(cluster, warp, op.address, 0)
+    if lacks_grid_turn(cluster, addresses, active) or not count_banks(cluster, warp, active):
+        return active
+    _write(cluster, warp, op, active)
+    flags.publish_all(cluster, warp, active, op.size, len(op.values), op.releases)
+    return 0
+
+
+@routine
+def _write(cluster: Cluster, warp: Warp, op: Store, active: int) -> None:
+    """Stores at `State.lane_addresses[0]`."""
+    state, issuer, size, values = cluster.state, warp.issuer, op.size, op.values
+    addresses, span = state.lane_addresses[0], size * len(values)
     is_together = _locate_lanes(cluster, warp, active, span, True)
     staged = start_of(state.staging)
     for index in range(len(values)):
@@ -151,11 +184,8 @@ def store(cluster: Cluster, warp: Warp, op: Store, active: int) -> int:
     touch(state, issuer, state.footprint, access, issuer.agent)
     touch(state, issuer, state.rewritten, Access.REWRITE, issuer.agent)
     global_memory.finish(cluster, warp, Use.ATOMIC if op.reach else Use.WRITE, op.reach, False)
-    if op.reach:
-        flags.publish_all(cluster, warp, active, size, len(values), op.releases)
     if window_of(addresses[lowest_bit(active)]) != Space.LOCAL:
         note_progress(cluster)
-    return 0
 
 
 @inlined

@@ -1,5 +1,7 @@
 """Reads an instruction's registers and addresses."""
 
+from operator import or_
+
 import numpy as np
 
 from tcsim.isa.targets import WARP_SIZE
@@ -24,6 +26,7 @@ from tcsim.ptx.engine.ops import LOW_WORD, ROW_BYTES, Address
 OLD, OPERAND, REPLACEMENT, SAVED = range(4)
 SCALAR_OFFSETS = np.array([OLD, OLD, OPERAND, REPLACEMENT], np.int32) * np.int32(ROW_BYTES)
 _NOT_GLOBAL = Space.CLUSTER_SHARED, Space.LOCAL
+_ABOVE_NOT_GLOBAL = max(_NOT_GLOBAL) + 1 << SEGMENT_SHIFT
 
 
 @inlined
@@ -74,24 +77,31 @@ def _make_generic(
 ) -> None:
     """Stores the generic addresses. One that cannot be of its space goes to a spare segment."""
     address = base.load(I64, WARP_SIZE) + offset & width
-    in_window = address & LOW_WORD | space << SEGMENT_SHIFT
+    own_window, rank_bits = cta << RANK_SHIFT | shared_address(0, 0), LOW_WORD & -1 << RANK_SHIFT
+
+    def in_window() -> Value:
+        return address & LOW_WORD | space << SEGMENT_SHIFT
+
     kinds = (space.equals(int(x)) for x in (Space.GLOBAL, Space.OWN_SHARED, Space.GENERIC))
     with branches(*kinds) as (is_global, is_own_shared, is_generic, is_other):
         with is_global:
-            window, to_window = address >> WINDOW_BITS, SEGMENT_SHIFT - WINDOW_BITS
-            shared, local = (window.equals(x << to_window) for x in _NOT_GLOBAL)
-            found.store((shared | local).select(in_window, address))
+            found.store(address)
+            some_are_low = (address - _ABOVE_NOT_GLOBAL).folded(or_) < 0
+            with base.builder.if_then(some_are_low.ir, likely=False):
+                window, to_window = address >> WINDOW_BITS, SEGMENT_SHIFT - WINDOW_BITS
+                shared, local = (window.equals(x << to_window) for x in _NOT_GLOBAL)
+                found.store((shared | local).select(in_window(), address))
         with is_own_shared:
-            rank, first = (
-                (address & LOW_WORD) >> RANK_SHIFT,
-                cta << RANK_SHIFT | shared_address(0, 0),
-            )
-            own = address & (1 << RANK_SHIFT) - 1 | first
-            found.store((rank.equals(0) | rank.equals(cta)).select(own, in_window))
+            own = address & (1 << RANK_SHIFT) - 1 | own_window
+            found.store(own)
+            some_differ = ((address ^ own_window).folded(or_) & rank_bits) > 0
+            with base.builder.if_then(some_differ.ir, likely=False):
+                rank = (address & LOW_WORD) >> RANK_SHIFT
+                found.store((rank.equals(0) | rank.equals(cta)).select(own, in_window()))
         with is_generic:
             found.store(address)
         with is_other:
-            found.store(in_window)
+            found.store(in_window())
 
 
 @inlined

@@ -2,6 +2,7 @@
 
 import threading
 from collections import deque
+from collections.abc import Callable
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from tcsim.ptx.host.launch import Launch, Tally
 from tcsim.ptx.host.log_reader import LogReader
 from tcsim.ptx.host.wording import GlobalIncident
 from tcsim.ptx.lowering.dead_loads import is_used_only_outside
-from tcsim.ptx.races import audit, cells
+from tcsim.ptx.races import audit, cells, early_reads
 from tcsim.ptx.races.audit import Audit, Halt
 from tcsim.ptx.races.cells import PAGE_BYTES, Cells, Mark, Ranges
 from tcsim.ptx.races.handovers import NO_HANDOVERS, new_handovers
@@ -75,6 +76,7 @@ class Auditor:
     def __init__(self, launch: Launch) -> None:
         self._launch, self.handovers = launch, new_handovers(launch.program.observes_flags)
         self._lock = threading.Lock()
+        self.takes_early_reads = False  # once some share has had to keep too many
         self.tally = Tally(_NO_COUNTS, _NO_COUNTS)
         try:
             self._store = _spare_stores.pop()
@@ -85,33 +87,31 @@ class Auditor:
         self._cells.buckets = untouched((min(1 << pages.bit_length(), _MOST_BUCKETS),), np.int64)
         self._reader = LogReader(self._audit.issuer.log, self.tally)
         strided = launch.address_space.strided()
-        self._audit.handovers, self._audit.keeps_grid_order = self.handovers, True
+        self._audit.handovers = self.handovers
         self._audit.views = views_of(strided) if strided else _NO_VIEWS
         self._audit.earlier_output = (
             Ranges(starts=before.starts, ends=before.ends) if before else _NO_RANGES
         )
         self._audit.racing_readers = np.zeros(len(launch.program.sites), np.int64)
 
-    @property
-    def keeps_grid_order(self) -> bool:
-        return self._audit.keeps_grid_order
-
-    def give_up_grid_order(self) -> None:
-        """Takes journals as they come from now on. The clusters must have no way to meet."""
-        self._audit.keeps_grid_order = False
-
     def read(self, journal: Journal, state: State) -> None:
         """Audits a journal. `state` is that of any cluster, and only serves the messages."""
         with self._lock:
-            self._read(journal, state)
+            self._go_through(audit.advance, journal, state)
 
-    def _read(self, journal: Journal, state: State) -> None:
+    def take_early_reads(self, journal: Journal, state: State) -> None:
+        """Audits those reads of a journal that need not wait for its turn. Any thread may."""
+        with self._lock:
+            self._go_through(early_reads.advance, journal, state)
 
+    def _go_through(
+        self, advance: Callable[[Audit, Journal], Halt], journal: Journal, state: State
+    ) -> None:
         def incident_of(fault: Fault) -> GlobalIncident:
             return GlobalIncident(fault, state, self._launch, fault.value)
 
         self._audit.position = 0
-        while (halt := audit.advance(self._audit, journal)) != Halt.DONE:
+        while (halt := advance(self._audit, journal)) != Halt.DONE:
             if halt == Halt.NEEDS_ROOM:
                 self._store.add_room()
             elif halt == Halt.NEEDS_MARKS:

@@ -4,7 +4,7 @@ The grid is cut into shares, each some clusters that one runner takes in turn. T
 goes through the shares in order. Meanwhile other threads run the shares ahead of it, each up to
 its first atomic or other strong access to global memory. Only the calling thread goes on from
 there, so such accesses happen in the same order as with one thread. It also audits their journals
-in that order, unless those grow too long to keep.
+in that order, but for the reads that `races/early_reads.py` takes out of long ones.
 """
 
 import math

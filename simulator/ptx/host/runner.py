@@ -30,7 +30,7 @@ from tcsim.ptx.races.journal import Journal
 
 _PREPARED_CLUSTERS = 32
 _MOST_WAITING_BYTES = 32 << 20  # of a share's journals; then it waits for the grid's turn
-_MOST_BYTES_IN_ORDER = 4 << 20  # likewise; then they are audited as they come, if that can be
+_MOST_BYTES_IN_ORDER = 4 << 20  # likewise; then their plain reads are audited early, if they can be
 
 
 class Progress(Enum):
@@ -64,6 +64,7 @@ class Runner:
         if self._launch.counts_banks:
             cluster.bank_counts = np.zeros_like(cluster.bank_counts)
         self._tally, self._waiting_bytes = Tally(cluster.outcomes, cluster.bank_counts), 0
+        self._thinned = 0  # how many of the tally's journals have lost their early reads
         if self._index < clusters.start:
             self._reader.go_on_with(self._tally)
         else:
@@ -75,8 +76,7 @@ class Runner:
         """Runs for a short while. Only the calling thread has the grid's turn."""
         progress, entries = self._run(has_grid_turn), self._cluster.journal
         if entries.is_full or (progress != Progress.RUNNING and entries.entry_count):
-            if has_grid_turn or not self._auditor.keeps_grid_order:
-                self.hand_in(self._tally)
+            if has_grid_turn:
                 self._auditor.read(entries, self._cluster.state)
             else:
                 self._put_aside(entries)
@@ -85,12 +85,16 @@ class Runner:
         return Progress.NEEDS_GRID_TURN if must_wait and progress == Progress.RUNNING else progress
 
     def _put_aside(self, entries: Journal) -> None:
-        """Keeps a journal until the calling thread comes to this share, if it can wait so long."""
-        self._tally.journals.append(journal.copy_of(entries))
-        self._waiting_bytes += journal.size_of(self._tally.journals[-1])
-        clusters_never_meet = not self._launch.program.may_need_grid_turn
-        if clusters_never_meet and self._waiting_bytes > _MOST_BYTES_IN_ORDER:
-            self._auditor.give_up_grid_order()
+        """Keeps a journal until the calling thread comes to this share."""
+        auditor, state, waiting = self._auditor, self._cluster.state, self._tally.journals
+        if self._waiting_bytes > _MOST_BYTES_IN_ORDER:
+            auditor.takes_early_reads = not self._launch.program.may_need_grid_turn
+        if auditor.takes_early_reads:
+            for earlier in (*waiting[self._thinned :], entries):
+                auditor.take_early_reads(earlier, state)
+            self._thinned = len(waiting) + 1
+        waiting.append(journal.copy_of(entries))
+        self._waiting_bytes += journal.size_of(waiting[-1])
 
     def retire(self) -> None:
         """Lets later launches use its memory, once it is idle. A replay has changed that."""

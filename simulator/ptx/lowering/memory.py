@@ -73,7 +73,7 @@ def load(build: Builder, words: Words, operands: Operands) -> None:
         reach=manner.reach,
         acquires=manner.acquires,
     )
-    draft = build.emit(memory.load, op)
+    draft = build.emit(memory.strong_load if op.reach else memory.load, op)
     draft.flow = Flow.BY_HANDLER
     draft.bank_access = BankAccess("load", min(size * count, LINE_BYTES))
     draft.may_need_grid_turn = bool(manner.reach) and manner.may_reach_other_clusters
@@ -96,7 +96,7 @@ def store(build: Builder, words: Words, operands: Operands) -> None:
         reach=manner.reach,
         releases=manner.releases,
     )
-    draft = build.emit(memory.store, op)
+    draft = build.emit(memory.strong_store if op.reach else memory.store, op)
     draft.flow = Flow.BY_HANDLER
     draft.bank_access = BankAccess("store", min(size * count, LINE_BYTES))
     draft.may_need_grid_turn = bool(manner.reach) and manner.may_reach_other_clusters

@@ -20,7 +20,6 @@ from tcsim.ptx.races.cells import (
     bytes_alike,
     cell_at,
     has_room_for_a_page,
-    is_only_read_by_several,
     let_go,
     new_mark,
     page_for,
@@ -70,9 +69,6 @@ class Audit(Record):
     issuer: Issuer  # stands for that of each entry in turn
     # [site]: a bit for each warp of a CTA whose plain load has a fault
     racing_readers: Int64s = empty()
-    # Clusters that nothing orders can be audited in any order, as long as each keeps its own. The
-    # grid's order only makes a race between them give the same finding in every run.
-    keeps_grid_order: bool = True
     position: int = 0  # of the next entry in the journal
     serial: int = 0  # counts the entries of all journals
 
@@ -81,39 +77,26 @@ class Audit(Record):
 def advance(audit: Audit, journal: Journal) -> Halt:
     """Audits entries from `Audit.position` on. One that runs out of room is safely redone."""
     while audit.position < journal.entry_count:
-        entry = journal.entries[audit.position]
-        if not audit.keeps_grid_order and _adds_nothing(audit.cells, journal, entry):
-            audit.position += 1
-            continue
-        mark = new_mark(audit.cells, entry)  # the index of a copy, which cells refer to
-        if not mark:
-            return Halt.NEEDS_MARKS
-        audit.serial += 1
-        audit.cells.marks[mark].serial = audit.serial
-        audit.issuer.site, audit.issuer.agent = entry.site, entry.warp
-        had_room = _audit_entry(audit, journal, entry, mark)
-        let_go(audit.cells, mark, 1)
-        if not had_room:
-            return Halt.NEEDS_ROOM
+        halt = take_entry(audit, journal, journal.entries[audit.position])
+        if halt != Halt.DONE:
+            return halt
         audit.position += 1
         if audit.issuer.log.count:
             return Halt.FOUND_A_FAULT
     return Halt.DONE
 
 
-@inlined
-def _adds_nothing(cells: Cells, journal: Journal, entry: Entry) -> bool:
-    """Returns whether any write that races with a read would race with a recorded one too.
-
-    That holds only among clusters that nothing orders.
-    """
-    if entry.use != Use.READ or entry.is_early:
-        return False
-    for index in range(entry.first_stretch, entry.first_stretch + entry.stretch_count):
-        stretch = journal.stretches[index]
-        if not is_only_read_by_several(cells, stretch.host, stretch.size):
-            return False
-    return True
+@routine
+def take_entry(audit: Audit, journal: Journal, entry: Entry) -> Halt:
+    mark = new_mark(audit.cells, entry)  # the index of a copy, which cells refer to
+    if not mark:
+        return Halt.NEEDS_MARKS
+    audit.serial += 1
+    audit.cells.marks[mark].serial = audit.serial
+    audit.issuer.site, audit.issuer.agent = entry.site, entry.warp
+    had_room = _audit_entry(audit, journal, entry, mark)
+    let_go(audit.cells, mark, 1)
+    return Halt.DONE if had_room else Halt.NEEDS_ROOM
 
 
 @internal

@@ -28,7 +28,7 @@ class Page(Record):
     phase: int  # cells start at the offsets that are this much below a multiple of their size
     cells: int  # their address
     values: int  # the address of what plain writes have stored, or zero before the first
-    has_updates: bool  # something other than a plain read has touched it
+    has_updates: bool  # something other than a plain read has touched it, or is about to
     next_in_bucket: int
     made_before: int  # the address of another page
 
@@ -85,7 +85,7 @@ def page_for(cells: Cells, host: int, address: int, size: int, writes: bool) -> 
     Cells are aligned as the kernel's addresses are, which host addresses need not be.
     """
     start, offset = host & -PAGE_BYTES, host & PAGE_BYTES - 1
-    found = _find_page(cells, start) or _new_page(cells, start, address - host & PAGE_BYTES - 1)
+    found = find_page(cells, start) or _new_page(cells, start, address - host & PAGE_BYTES - 1)
     page, end = page_at(found), offset + size
     edges = (offset + page.phase if offset else 0) | (end + page.phase if end < PAGE_BYTES else 0)
     if lowest_bit(edges | PAGE_BYTES) < page.shift:
@@ -101,26 +101,12 @@ def _bucket_of(cells: Cells, host: int) -> int:
 
 
 @inlined
-def _find_page(cells: Cells, host: int) -> int:
+def find_page(cells: Cells, host: int) -> int:
     """Returns the address of the page that starts there, or zero."""
     found = int(cells.buckets[_bucket_of(cells, host)])
     while found and page_at(found).host != host:
         found = page_at(found).next_in_bucket
     return found
-
-
-@inlined
-def is_only_read_by_several(cells: Cells, host: int, size: int) -> bool:
-    """Returns whether two clusters have read each of those bytes, on a page that none updates."""
-    found, offset = _find_page(cells, host & -PAGE_BYTES), host & PAGE_BYTES - 1
-    if not found or page_at(found).has_updates or offset + size > PAGE_BYTES:
-        return False
-    halves = _halves(page_at(found), offset, size)
-    slots = view(start_of(halves), 2 * len(halves), np.int32)
-    index = OTHER_CLUSTER
-    while index < len(slots) and slots[index]:
-        index += SLOTS
-    return index >= len(slots)
 
 
 @internal
@@ -150,7 +136,7 @@ def cell_at(page: Page, offset: int) -> Int32s:
 
 
 @inlined
-def _halves(page: Page, offset: int, size: int) -> Int64s:
+def halves_of(page: Page, offset: int, size: int) -> Int64s:
     """Returns the cells of those bytes, with two words for each."""
     first = offset + page.phase
     count = (first + size - 1 >> page.shift) + 1 - (first >> page.shift)
@@ -160,17 +146,17 @@ def _halves(page: Page, offset: int, size: int) -> Int64s:
 @inlined
 def bytes_alike(page: Page, offset: int, most: int) -> int:
     """Returns how many bytes from an offset on have equal cells."""
-    halves, index = _halves(page, offset, most), 2
+    halves, index = halves_of(page, offset, most), 2
     while index < len(halves) and halves[index] == halves[0] and halves[index + 1] == halves[1]:
         index += 2
-    before = offset + page.phase & (1 << page.shift) - 1  # in the page's first cell
+    before = offset + page.phase & (1 << page.shift) - 1  # in the first of those cells
     return min((index >> 1 << page.shift) - before, most)
 
 
 @inlined
 def spread_cell(page: Page, offset: int, size: int) -> None:
     """Copies the cell at an offset to all those of the bytes that follow."""
-    halves = _halves(page, offset, size)
+    halves = halves_of(page, offset, size)
     low, high = halves[0], halves[1]
     for index in range(1, len(halves) // 2):
         halves[2 * index], halves[2 * index + 1] = low, high
