@@ -17,14 +17,16 @@ from tcsim.machine.agents import Role
 from tcsim.machine.calls.products import batch_of, checked_registers
 from tcsim.machine.calls.session import Call
 from tcsim.machine.clocks import MAX_PENDING_GROUPS
-from tcsim.machine.faults import Operand
+from tcsim.machine.faults import Issuer, Operand, is_stopped
 from tcsim.machine.fragments import IN_ARRAYS, Fragment
-from tcsim.machine.instructions import mma, wgmma
+from tcsim.machine.instructions import fences, mma, wgmma
 from tcsim.machine.instructions.fences import Order
 from tcsim.machine.registers import RegisterUse, Usage, check_read, is_pending, note_write
 from tcsim.machine.rules import Rule
+from tcsim.machine.state import State
 from tcsim.numerics.arrays import Array, as_array
 from tcsim.numerics.records import Records
+from tcsim.numerics.routines import routine
 
 
 class Pending:
@@ -119,7 +121,7 @@ def multiply(
     _describe_uses(call, group, given, c if chained else None)
     d = _run(call, plan, group.record, registers, fragments[Operand.D], adds)
     if call.synchronised:
-        _wait(call, Order.COMMIT_AND_WAIT, 0)
+        _report_changed_inputs(call, group)
         call.synchronise()
         group.last_executed = call.session.calls
         return d
@@ -216,13 +218,26 @@ def _run(
     """Returns D's registers, after one wgmma for each item of the batch."""
     batch, addresses = batch_of(registers), warpgroup.registers.addresses
     d = np.empty(batch + result.extents, result.dtype)
+    if call.synchronised and not d.size:  # it still waits for earlier wgmmas
+        call.order(Order.COMMIT_GROUP, Role.MMA)
+        call.order(Order.WAIT_GROUP, Role.MMA)
     if batch:
         registers = {x: np.broadcast_to(y, batch + y.shape[-2:]) for x, y in registers.items()}
     for item in np.ndindex(batch) if batch else [()]:
         for operand, array in (*registers.items(), (Operand.D, d)):
             addresses[operand] = array[item].ctypes.data
-        call.run(wgmma.run, plan, warpgroup, adds)
+        call.run(_run_and_wait if call.synchronised else wgmma.run, plan, warpgroup, adds)
     return d
+
+
+@routine
+def _run_and_wait(
+    state: State, issuer: Issuer, plan: wgmma.Plan, warpgroup: wgmma.Warpgroup, adds: bool
+) -> None:
+    wgmma.run(state, issuer, plan, warpgroup, adds)
+    if not is_stopped(issuer):
+        fences.run(state, issuer, Order.COMMIT_GROUP, Role.MMA, 0)
+        fences.run(state, issuer, Order.WAIT_GROUP, Role.MMA, 0)
 
 
 def rewrite_registers(call: Call, old: Array | Pending, new: Array | Pending) -> None:
@@ -253,13 +268,13 @@ def wait_group(call: Call, form: Control, *, pending: int) -> None:
         raise InvalidOperand(
             f"pending = {pending} groups: it must be 0 to {MAX_PENDING_GROUPS - 1}."
         )
-    _wait(call, Order.WAIT_GROUP, int(pending))
+    call.order(Order.WAIT_GROUP, Role.MMA, int(pending))
+    _report_changed_inputs(call, _warpgroup_of(call))
 
 
-def _wait(call: Call, order: Order, pending: int) -> None:
-    """Waits, and reports the arrays that have changed. Only their values can show that."""
-    call.order(order, Role.MMA, pending)
-    group, changed = _warpgroup_of(call), []
+def _report_changed_inputs(call: Call, group: _Warpgroup) -> None:
+    """Reports, after a wait, the arrays that have changed. Only their values can show that."""
+    changed = []
     inputs, group.inputs = group.inputs, []
     for entry in inputs:
         if (entry.array != entry.original).any():

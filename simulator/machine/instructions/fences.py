@@ -20,7 +20,6 @@ class Order(Code):
     FENCE_BEFORE_SYNC = 4
     FENCE_AFTER_SYNC = 5
     WGMMA_FENCE = 6
-    COMMIT_AND_WAIT = 7  # both, for one call from Python
 
 
 # By the `action` of an instruction's table: what it orders, and whose work.
@@ -40,10 +39,7 @@ ORDERS = {
 def run(state: State, issuer: Issuer, order: Order, role: Role, pending: int) -> None:
     """Runs in each of the issuer's warps. A wait may leave the newest `pending` groups open."""
     for warp in range(issuer.agent, issuer.agent + issuer.warps):
-        if order == Order.COMMIT_AND_WAIT:
-            _commit_group(state, warp, role)
-            _wait_group(state, warp, role, pending, issuer.site)
-        elif order == Order.COMMIT_GROUP:
+        if order == Order.COMMIT_GROUP:
             _commit_group(state, warp, role)
             if role == Role.BULK_COPY:
                 _commit_group(state, warp, Role.BULK_WRITE)

@@ -95,7 +95,12 @@ def advance(
         places = [panel + ((row + x) * LANES + column) * size for x in range(ws.ROW_GROUP)]
         total = Variable(joined([place.load(type, lanes) for place in places]))
         if isinstance(rule, BlockSum | WidenedFp8 | DoubleChain | AmdSum):
-            with branches((tame_operands > 0) & is_tame(total.get()).all()) as (fast, general):
+            is_quick = (tame_operands > 0) & is_tame(total.get()).all()
+            # A block sum keeps a NaN, whatever it adds to it.
+            is_settled = total.get().is_nan().all() & isinstance(rule, BlockSum)
+            with branches(is_quick, is_settled) as (fast, settled, general):
+                with settled:
+                    pass
                 with fast:
                     walk(row, column, total, tame=True)
                 with general:
