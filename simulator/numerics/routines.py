@@ -116,10 +116,8 @@ def _entry_module(symbol: str, result: Any) -> ir.Module:
         ir.IRBuilder(nothing.append_basic_block()).ret_void()
     words = [context.get_value_type(type) for type in (made.restype, *made.argtypes)]
     entry = ir.Function(module, ir.FunctionType(words[0], words[1:]), symbol)
-    builder, callee = (
-        ir.IRBuilder(entry.append_basic_block()),
-        context.declare_function(module, made),
-    )
+    builder = ir.IRBuilder(entry.append_basic_block())
+    callee = context.declare_function(module, made)
     status, returned = context.call_conv.call_function(
         builder, callee, made.restype, made.argtypes, entry.args
     )

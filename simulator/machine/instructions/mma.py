@@ -23,6 +23,7 @@ from tcsim.machine.instructions import arithmetic, direct
 from tcsim.machine.instructions.arithmetic import Arithmetic
 from tcsim.machine.instructions.direct import Direct
 from tcsim.machine.transfer import SPARE, Places, bytes_in, matrix_of, places_of
+from tcsim.numerics.arithmetic import Recipe
 from tcsim.numerics.jit import inlined
 from tcsim.numerics.model import model_for
 from tcsim.numerics.raw import view
@@ -105,17 +106,9 @@ def prepare(
     product = arithmetic.prepare(form, model, fragments[Operand.D].shape, metadata)
     for part in range(fragments[Operand.D].parts):
         held = {x: _held(x, found, part, placement) for x, found in fragments.items()}
+        quick = _direct_product(form, model.recipe, product, held, placement)
         addend, result = held.pop(Operand.C), held.pop(Operand.D)
         inputs = Records.of(Held, list(held.values()))
-        quick = Direct()
-        if _may_be_direct(form, placement):
-            factors = None
-            if Operand.B in held and not _d_overlaps(placement, Operand.A, Operand.B):
-                factors = held[Operand.A].places, held[Operand.B].places
-            c, d = addend.places, result.places
-            if placement == IN_ARRAYS:  # where a thread's registers lie side by side
-                c, d = (places_of(x.table[None], x.bits) for x in (c, d))
-            quick = direct.prepare(model.recipe, product, c, d, factors)
         parts.append(Part(inputs=inputs, addend=addend, result=result, direct=quick))
     return Plan(
         arithmetic=product,
@@ -126,12 +119,22 @@ def prepare(
     )
 
 
-def _may_be_direct(form: Mma, placement: Placement) -> bool:
-    if placement == IN_ARRAYS:  # a warp's product is too short to repay the compilation
-        return form.family.uses_descriptors
-    is_in_place = placement.uses(Operand.C) == placement.uses(Operand.D)
-    has_no_repeats = len(set(placement.uses(Operand.D))) == len(placement.uses(Operand.D))
-    return has_no_repeats and (is_in_place or not _d_overlaps(placement, Operand.C))
+def _direct_product(
+    form: Mma, recipe: Recipe, product: Arithmetic, held: dict[Operand, Held], placement: Placement
+) -> Direct:
+    c, d, results = held[Operand.C].places, held[Operand.D].places, placement.uses(Operand.D)
+    if placement == IN_ARRAYS:
+        if not form.family.uses_descriptors:  # it is too short to repay the compilation
+            return Direct()
+        # In an array, a thread's registers lie side by side.
+        c, d = (places_of(x.table[None], x.bits) for x in (c, d))
+        return direct.prepare(recipe, product, c, d)
+    is_in_place = placement.uses(Operand.C) == results
+    if len(set(results)) < len(results) or (_d_overlaps(placement, Operand.C) and not is_in_place):
+        return Direct()
+    if Operand.B not in held or _d_overlaps(placement, Operand.A, Operand.B):
+        return direct.prepare(recipe, product, c, d)
+    return direct.prepare(recipe, product, c, d, (held[Operand.A].places, held[Operand.B].places))
 
 
 def _d_overlaps(placement: Placement, *others: Operand) -> bool:

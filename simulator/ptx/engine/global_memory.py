@@ -112,15 +112,12 @@ def finish_async(
     entry.second_number, entry.second_stamp = _number_of(cluster, second), clocks.now[second]
     entry.first_known, entry.known_count = journal.stamp_count, cluster.global_agent_count
     ordered, visible = clocks.known[Clock.ORDERED, own], clocks.known[Clock.VISIBLE, own]
-    stamps, agents = (
-        part(journal.stamps, entry.first_known, entry.known_count),
-        cluster.global_agents,
-    )
-    in_order = agent if role_of(agent) == Role.BULK_WRITE else own
+    stamps = part(journal.stamps, entry.first_known, entry.known_count)
     for number in range(len(stamps)):
-        other = agents[number]
+        other = cluster.global_agents[number]
         known = ordered[other] | visible[other] << VISIBLE_SHIFT
-        stamps[number] = _ALL_OF_IT if other == own or other == in_order else known  # noqa: SIM109
+        keeps_its_order = other == own or (other == agent and role_of(agent) == Role.BULK_WRITE)
+        stamps[number] = _ALL_OF_IT if keeps_its_order else known
     journal.stamp_count += entry.known_count
     entry.seen = entry.acquired = 0
     if cluster.has_acquisitions:

@@ -16,7 +16,6 @@ from tcsim.machine.rules import Rule
 from tcsim.machine.shadow import BY_SMALL_COPY, WRITER_BITS
 from tcsim.numerics.jit import inlined
 from tcsim.numerics.raw import lowest_bit, start_of
-from tcsim.numerics.records import Records
 from tcsim.numerics.routines import routine
 from tcsim.ptx.engine.cluster import Cluster, LaneCell, Warp
 from tcsim.ptx.engine.operands import has_lane
@@ -133,47 +132,42 @@ def note_accesses(
     if not warp.lane_epoch:
         cluster.lane_epochs += 1
         warp.lane_epoch = cluster.lane_epochs
-    cells, epoch, exchanges, pc = cluster.lane_cells, warp.lane_epoch, warp.exchanges, warp.pc
     for lane in range(WARP_SIZE):
         address, who = addresses[lane], _TOGETHER if by_whole_warp else lane + 1
         in_shared = is_shared(address)
         is_recorded = access != Access.READ or (in_shared and not by_whole_warp)
         matters = (in_shared or window_of(address) == Space.GENERIC) and has_lane(lanes, lane)
         if matters and (is_recorded or warp.has_stored):
-            _note_access(
-                cells, warp, (epoch, exchanges, pc), who, address, size, access, is_recorded
-            )
+            _note_access(cluster, warp, who, address, size, access, is_recorded)
 
 
 @inlined
 def _note_access(
-    cells: Records[LaneCell],
+    cluster: Cluster,
     warp: Warp,
-    moment: tuple[int, int, int],
     who: int,
     address: int,
     size: int,
     access: Access,
     is_recorded: bool,
 ) -> None:
-    epoch, exchanges, pc = moment  # the warp's, which would otherwise be read again for each cell
     mask = -1 if size >= _CELL_BYTES else (1 << 8 * size) - 1 << 8 * (address % _CELL_BYTES)
     own, first = who * _EACH_BYTE & mask, address // _CELL_BYTES
     for place in range(first, first + max(size // _CELL_BYTES, 1)):
         # High bits are mixed in, so that equal offsets in different arrays rarely collide.
-        cell = cells[place + 1031 * ((place >> 12) + (place >> 37)) & CAPACITY - 1]
-        if cell.epoch != epoch or cell.place != place:
+        cell = cluster.lane_cells[place + 1031 * ((place >> 12) + (place >> 37)) & CAPACITY - 1]
+        if cell.epoch != warp.lane_epoch or cell.place != place:
             if not is_recorded:
                 continue
-            cell.epoch, cell.place, cell.writers, cell.readers = epoch, place, 0, 0
-        if cell.exchanges != exchanges:  # a shuffle or a vote has ended the earlier reads
-            cell.exchanges, cell.readers = exchanges, 0
+            cell.epoch, cell.place, cell.writers, cell.readers = warp.lane_epoch, place, 0, 0
+        if cell.exchanges != warp.exchanges:  # a shuffle or a vote has ended the earlier reads
+            cell.exchanges, cell.readers = warp.exchanges, 0
         if cell.writers & mask not in (0, own) or cell.readers & mask not in (0, own):
             _meet_others(warp, cell, who, mask, access, is_recorded)
         elif access != Access.READ:
-            cell.writers, cell.write_site = cell.writers | own, pc
+            cell.writers, cell.write_site = cell.writers | own, warp.pc
         elif is_recorded:
-            cell.readers, cell.read_site = cell.readers | own, pc
+            cell.readers, cell.read_site = cell.readers | own, warp.pc
 
 
 @routine

@@ -89,9 +89,9 @@ class Auditor:
         strided = launch.address_space.strided()
         self._audit.handovers = self.handovers
         self._audit.views = views_of(strided) if strided else _NO_VIEWS
-        self._audit.earlier_output = (
-            Ranges(starts=before.starts, ends=before.ends) if before else _NO_RANGES
-        )
+        self._audit.earlier_output = _NO_RANGES
+        if before:
+            self._audit.earlier_output = Ranges(starts=before.starts, ends=before.ends)
         self._audit.racing_readers = np.zeros(len(launch.program.sites), np.int64)
 
     def read(self, journal: Journal, state: State) -> None:

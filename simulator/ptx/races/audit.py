@@ -110,11 +110,10 @@ def _audit_entry(audit: Audit, journal: Journal, entry: Entry, mark: int) -> boo
         while done < stretch.size:
             if not has_room_for_a_page(cells):
                 return False
-            offset = stretch.host + done & PAGE_BYTES - 1
+            host = stretch.host + done
+            offset = host & PAGE_BYTES - 1
             end = min(offset + stretch.size - done, PAGE_BYTES)
-            page = page_for(
-                cells, stretch.host + done, stretch.address + done, end - offset, writes
-            )
+            page = page_for(cells, host, stretch.address + done, end - offset, writes)
             page.has_updates |= entry.use != Use.READ
             while offset < end:
                 size, cell = bytes_alike(page, offset, end - offset), cell_at(page, offset)
