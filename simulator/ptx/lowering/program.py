@@ -89,7 +89,7 @@ class Program:
 
     @cached_property
     def _inexact_outcomes(self) -> Array:
-        """For each instruction, the bits of Outcome that make it inexact."""
+        """The bits of Outcome that make each instruction inexact when it has them."""
         return np.array([-1 if draft.inexact else sum(_REASONS) for draft in self.drafts], np.int64)
 
     @cached_property
