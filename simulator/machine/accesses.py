@@ -7,6 +7,7 @@ from tcsim.isa.evidence import Evidence
 from tcsim.machine import stripes
 from tcsim.machine.address_space import (
     WINDOW_BITS,
+    Mapping,
     Space,
     is_shared,
     rank_of,
@@ -76,7 +77,7 @@ def locate(
         if is_shared(address):
             if rank < state.ctas and state.shared_start <= offset <= state.shared_end - size:
                 return start_of(state.memory) + rank * state.bytes_per_cta + offset
-        elif recent.start <= address <= recent.end - size and (recent.writable or not writes):
+        elif _admits(recent, address, size, writes):
             return recent.host + address - recent.start
     return _search(state, issuer, lane, address, size, alignment, writes)
 
@@ -105,17 +106,30 @@ def _search(
 def find_mapping(state: State, address: int, size: int, writes: bool) -> bool:
     """Returns whether a mapping has those bytes, and if so makes it `State.recent_mapping`."""
     recent = state.recent_mapping
-    if recent.start <= address <= recent.end - size and (recent.writable or not writes):
+    if _admits(recent, address, size, writes):
         return True
     index = _last_mapping_from(state, address)
     while index >= 0 and state.mappings[index].reach - size >= address:
         found = state.mappings[index]
-        if address <= found.end - size and (found.writable or not writes):
-            recent.start, recent.end = found.start, found.end
-            recent.host, recent.writable = found.host, found.writable
+        if _admits(found, address, size, writes):
+            recent.start, recent.end, recent.host = found.start, found.end, found.host
+            recent.writable, recent.is_input = found.writable, found.is_input
             return True
+        if found.is_guarded and _admits(found, address, size, False):
+            state.refused_host = found.host + address - found.start
         index -= 1
     return False
+
+
+@inlined
+def _admits(mapping: Mapping, address: int, size: int, writes: bool) -> bool:
+    return mapping.start <= address <= mapping.end - size and (mapping.writable or not writes)
+
+
+@inlined
+def is_in_an_input(state: State, address: int, size: int) -> bool:
+    """Returns whether the bytes that have just been located lie in an input of the launch."""
+    return state.recent_mapping.is_input and _admits(state.recent_mapping, address, size, False)
 
 
 @inlined

@@ -7,6 +7,7 @@ that the user has written into a table or a struct.
 """
 
 from bisect import bisect_right
+from collections.abc import Iterable
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -106,6 +107,9 @@ class Mapping(Record):
     host: int = 0
     writable: bool = False
     reach: int = 0  # the furthest end of this and all that start before it; views may overlap
+    # A launch may count on its not being written; see `ptx/host/guarding.py`.
+    is_guarded: bool = False  # that alone is why it is not `writable`
+    is_input: bool = False  # no read of it can be a finding
 
 
 class AddressSpace:
@@ -206,7 +210,7 @@ class AddressSpace:
         self._allocations = sorted(self._allocations + self._at_host_addresses)
         reaches = accumulate((x.end for x in self._allocations), max)
         pairs = zip(self._allocations, reaches, strict=True)
-        rows = [(x.start, x.end, x.host, x.writable, reach) for x, reach in pairs]
+        rows = [(x.start, x.end, x.host, x.writable, reach, 0, 0) for x, reach in pairs]
         return Records.of_numbers(Mapping, rows)
 
     def _require_no_collision(self) -> None:
@@ -231,6 +235,17 @@ class AddressSpace:
             if distance(found) <= (1 << WINDOW_BITS + 2 if has_a_segment else _NEAR_A_HOST_ARRAY):
                 return found
         return None
+
+
+def merged(spans: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
+    """Returns the union of some ranges of hosts, as sorted ranges that do not overlap."""
+    union: list[tuple[int, int]] = []
+    for start, end in sorted(spans):
+        if union and start < union[-1][1]:
+            union[-1] = union[-1][0], max(union[-1][1], end)
+        elif start < end:
+            union.append((start, end))
+    return union
 
 
 def _bounds(array: Array) -> tuple[int, int]:

@@ -117,6 +117,7 @@ class State(Record):
     local_bytes: int = 0  # of each thread
     mappings: Records[Mapping] = empty()  # of global, constant and parameter memory, in order
     recent_mapping: Mapping
+    refused_host: int = 0  # where a write would have gone, if its mapping had not been guarded
     clocks: Clocks
     shadow: Shadow
     fences: Records[WarpFences]  # [agent]

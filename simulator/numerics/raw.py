@@ -1,5 +1,6 @@
 """Memory and functions by address, for compiled code. Callers have checked the addresses."""
 
+import ctypes
 import math
 import mmap
 from collections.abc import Callable
@@ -31,6 +32,11 @@ def untouched(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
         return np.zeros(shape, dtype)
     pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
     return np.frombuffer(pages, dtype, count).reshape(shape)
+
+
+def bytes_at(address: int, size: int) -> NDArray[np.uint8]:
+    """Returns the memory at an address, for Python to use. Nothing keeps it alive."""
+    return np.asarray((ctypes.c_uint8 * size).from_address(address), np.uint8)
 
 
 def array_at(context: Any, builder: Any, type: Any, address: Any, shape: list[Any]) -> Any:
@@ -198,9 +204,9 @@ def same_bytes(one: int, other: int, size: int) -> bool:
 
 
 @inlined
-def first_zero(values: NDArray[np.uint8]) -> int:
-    """Returns the index of the first byte that is zero, or the length if none is."""
-    found = _memchr(start_of(values), 0, len(values))
+def index_of(values: NDArray[np.uint8], byte: int) -> int:
+    """Returns the index at which a byte first occurs, or the length if it never does."""
+    found = _memchr(start_of(values), byte, len(values))
     return found - start_of(values) if found else len(values)
 
 

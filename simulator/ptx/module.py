@@ -15,7 +15,7 @@ from tcsim.numerics.arrays import Array
 from tcsim.ptx.debugging import run_and_inspect
 from tcsim.ptx.geometry import MAX_SM_COUNT, SM_COUNT, Geometry, shape_of
 from tcsim.ptx.host.arguments import address_space_for, declared_unwritten
-from tcsim.ptx.host.grid import GridRun
+from tcsim.ptx.host.guarding import run_guarded
 from tcsim.ptx.host.launch import Launch
 from tcsim.ptx.host.parameter_names import argument_names
 from tcsim.ptx.lowering.program import Program
@@ -353,7 +353,7 @@ class Module:
         )
         if trace_nans or watch is not None:
             return run_and_inspect(launch, reporter, progress, bool(trace_nans), watch)
-        return GridRun(launch, reporter, progress).run()
+        return run_guarded(launch, reporter, progress)
 
     def find_kernel(self, name: str | None) -> Function:
         """Returns the syntax tree of a kernel.

@@ -14,8 +14,8 @@ from tcsim.machine.transfer import Places, matrix_of
 from tcsim.numerics.arithmetic import BlockSum, Recipe
 from tcsim.numerics.jit import inlined
 from tcsim.numerics.kernels import direct
+from tcsim.numerics.kernels.accumulators import STRIP, Holding, rows_at_once
 from tcsim.numerics.kernels.block_sum import MAX_INTEGER_FRACTION_BITS
-from tcsim.numerics.kernels.direct import Holding
 from tcsim.numerics.kernels.driver import flushes_subnormals
 from tcsim.numerics.kernels.plan import kernel_address
 from tcsim.numerics.kernels.vectors import working_lanes
@@ -59,7 +59,7 @@ def prepare(
     plan = Direct(m=arithmetic.m, n=arithmetic.n, c_table=c.table, d_table=d.table)
     plan.cautions, operands = arithmetic.cautions, (recipe.a, recipe.b, recipe.k)
     if factors and factors[0].runs == 1 and factors[1].blocks.columns == arithmetic.n:
-        lanes = direct.STRIP
+        lanes = STRIP
         plan.decode = kernel_address(direct.decode_registers, *operands, plan.m, plan.n)
         plan.a_table, plan.b_table = factors[0].table, factors[1].blocks.table
     else:
@@ -72,7 +72,7 @@ def prepare(
 
 def _suits(recipe: Recipe, rule: BlockSum) -> bool:
     is_plain = not (recipe.sparse or recipe.scale) and recipe.signs == Signs()
-    is_in_bytes = recipe.a.itemsize == recipe.b.itemsize and recipe.a.bits == recipe.b.bits >= 8
+    is_in_bytes = recipe.a.bits == recipe.b.bits >= 8
     is_usual = rule.block_size % 2 == 0 and rule.fraction_bits <= MAX_INTEGER_FRACTION_BITS
     is_f32 = recipe.c is recipe.d is rule.accumulator is F32
     return is_plain and is_in_bytes and is_usual and is_f32
@@ -81,7 +81,7 @@ def _suits(recipe: Recipe, rule: BlockSum) -> bool:
 def _holding(places: Places, columns: int) -> Holding | None:
     """Returns how an accumulator lies, or None if the kernels cannot walk it."""
     elements = places.count * places.bits // F32.bits
-    if columns % direct.STRIP or elements % (columns * direct.rows_at_once(direct.STRIP)):
+    if columns % STRIP or elements % (columns * rows_at_once(STRIP)):
         return None
     if places.runs:
         return Holding.RUNS if places.runs == Holding.RUNS else None

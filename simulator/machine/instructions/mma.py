@@ -60,7 +60,6 @@ class Plan(Record):
     arithmetic: Arithmetic
     parts: Records[Part]
     warps: int
-    rows: int  # of each part
     c_is_like_d: bool  # so that D can replace it in the workspace
 
 
@@ -114,7 +113,6 @@ def prepare(
         arithmetic=product,
         parts=Records.of(Part, parts),
         warps=warps_of(form, target),
-        rows=product.m,
         c_is_like_d=form.c is form.d,
     )
 
@@ -175,7 +173,7 @@ def accumulate(
     c, d = registers.addresses[Operand.C] if adds else 0, registers.addresses[Operand.D]
     warp_bytes = registers.warp_bytes or part.result.warp_bytes
     done = direct.multiply(issuer, part.direct, c, d, plan.warps, warp_bytes)
-    return done == plan.rows or _finish(issuer, plan, part, registers, adds, done) != 0
+    return done == plan.arithmetic.m or _finish(issuer, plan, part, registers, adds, done) != 0
 
 
 @routine

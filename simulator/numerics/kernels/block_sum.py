@@ -129,9 +129,14 @@ def _finish_in_f64(rule: BlockSum, sums: list[Value], c: Value, top: Value) -> V
 
 def finish_tame(rule: BlockSum, products: Value, c: Value, top: Value) -> Value:
     """Adds C's term and rounds toward zero, for a result that is sure to be normal or zero."""
-    sign, magnitude = _add(rule, products, c * power_of_two(rule.fraction_bits - top))
-    kept = _truncated(rule, magnitude) & -1 << F32.fraction_bits - rule.result_bits
-    return (kept | sign).bitcast() * power_of_two(top - rule.fraction_bits)
+    aligned_c = c * power_of_two(rule.fraction_bits - top)
+    if _largest_sum(rule) <= 2 << F32.fraction_bits:  # so that an f32 holds it exactly
+        bits = (products + aligned_c.to(I32)).to(FLOAT).bitcast()
+    else:
+        sign, magnitude = _add(rule, products, aligned_c)
+        bits = _truncated(rule, magnitude) | sign
+    kept = bits & -1 << F32.fraction_bits - rule.result_bits
+    return kept.bitcast() * power_of_two(top - rule.fraction_bits)
 
 
 def _finish_toward_zero(rule: BlockSum, products: Value, c: Value, top: Value) -> Value:
@@ -163,9 +168,14 @@ def _finish_in_f16(rule: BlockSum, products: Value, c: Value, top: Value) -> Val
     return round_to(value * power_of_two(0 - shift), F16, rule.rounding, rule.result_bits)
 
 
+def _largest_sum(rule: BlockSum) -> int:
+    """Returns a bound on the products' sum and C's term together."""
+    return (4 * rule.block_size + 2) << rule.fraction_bits
+
+
 def _overflows(rule: BlockSum) -> bool:
-    """Returns whether the products' sum and C's term together can need more than 31 bits."""
-    return (4 * rule.block_size + 2) << rule.fraction_bits > 1 << 31
+    """Returns whether that sum can need more than 31 bits."""
+    return _largest_sum(rule) > 1 << 31
 
 
 def _add(rule: BlockSum, products: Value, aligned_c: Value) -> tuple[Value, Value]:

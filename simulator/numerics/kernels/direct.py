@@ -5,20 +5,26 @@ operands' planes are dense. A's are [row][k]. B's values are [panel][k][column],
 are [panel][k / 2][column][2], so that one word of A's meets two products of each column.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
-from enum import IntEnum
 from functools import reduce
 from itertools import product
 
 from tcsim.isa.formats import F32, Format
 from tcsim.numerics.arithmetic import BlockSum
 from tcsim.numerics.kernels import workspace as ws
+from tcsim.numerics.kernels.accumulators import (
+    STRIP,
+    Accumulators,
+    Holding,
+    Magnitudes,
+    place_of,
+    rows_at_once,
+)
 from tcsim.numerics.kernels.block_sum import block_sum
 from tcsim.numerics.kernels.floats import power_of_two
-from tcsim.numerics.kernels.steps import is_tame
 from tcsim.numerics.kernels.terms import Terms
-from tcsim.numerics.kernels.transposed import COLUMNS_AT_ONCE, rows_of_block
+from tcsim.numerics.kernels.transposed import rows_of_block
 from tcsim.numerics.kernels.vectors import (
     FLOAT,
     I16,
@@ -27,27 +33,15 @@ from tcsim.numerics.kernels.vectors import (
     INTEGER_OF_BYTES,
     Value,
     Variable,
+    branches,
+    compiler_barrier,
     constant,
     joined,
     loop,
 )
 
-STRIP = COLUMNS_AT_ONCE  # columns, which a fragment keeps in two registers of four lanes
-_LEAST_AT_ONCE = 32  # results, which hide one another's latency
 _DECODED_AT_ONCE = 16
-_RUN_WORDS, _LOW_WORD = 4, (1 << 32) - 1
-
-
-class Holding(IntEnum):
-    """How a matrix of f32 lies, as the number of entries that its table has for each strip."""
-
-    ROWS = 0  # the table has only the start of each row
-    RUNS = 2  # a kernel's registers; see `transfer.Places`
-    PAIRS = 4  # an array of registers, in which each lane has two neighbouring columns
-
-
-def rows_at_once(lanes: int) -> int:
-    return max(ws.ROW_GROUP, _LEAST_AT_ONCE // lanes)
+_RUN_WORDS = 4
 
 
 def decode(
@@ -91,7 +85,7 @@ def decode_registers(
     in_a_run = 4 * _RUN_WORDS // size
     for index in range(0, rows * depth, _DECODED_AT_ONCE):
         runs = range(index // in_a_run, (index + _DECODED_AT_ONCE) // in_a_run)
-        words = [_place(registers, a_runs, x).load(I64, _RUN_WORDS).to(I32) for x in runs]
+        words = [place_of(registers, a_runs, x).load(I64, _RUN_WORDS).to(I32) for x in runs]
         left.put(index, joined(words).bitcast(INTEGER_OF_BYTES[size]))
     for column, k in product(range(0, columns, STRIP), range(0, depth, in_a_run)):
         entries = b_blocks + (k // in_a_run * columns + column) * 4
@@ -128,11 +122,6 @@ def _elements(matrix: Value, format: Format, index: Value, count: int) -> Value:
     return (matrix + index * format.itemsize).load(INTEGER_OF_BYTES[format.itemsize], count)
 
 
-def _place(storage: Value, table: Value, index: Value | int) -> Value:
-    """Returns the address that an entry of a table of bit numbers stands for."""
-    return storage + ((table + index * 4).load(I32, 0).to(I64, unsigned=True) >> 3)
-
-
 def _split(raw: Value, format: Format) -> tuple[Value, Value, Value]:
     """Returns the values and the exponents of the tame bit patterns, and which ones are tame."""
     bits = raw.to(I16 if format.bits <= 16 else I32, unsigned=True)
@@ -155,14 +144,32 @@ def _split(raw: Value, format: Format) -> tuple[Value, Value, Value]:
 
 @dataclass(frozen=True)
 class _DenseTerms(Terms):
-    """Loads factors from the dense planes. `column` is the first of a panel."""
+    """Loads factors from the dense planes. `a` and `b` are the addresses of the first values."""
 
     depth: int = 0
+    exponents: tuple[Value, ...] = ()  # likewise, for A and for B
+
+    @classmethod
+    def at(
+        cls, workspace: Value, row: Value, column: Value, start: Value, lanes: int, depth: int
+    ) -> "_DenseTerms":
+        """Returns the terms of a group of rows, and of the panel that starts at a column."""
+        firsts = (ws.A, row * depth + start), (ws.B, column * depth + start * lanes)
+        # LLVM would otherwise keep a pointer for each k, and run out of registers.
+        a, b, *exponents = (
+            (workspace + (planes + plane) + first * size).opaque()
+            for plane, size in ((ws.VALUE, 4), (ws.EXPONENT, 2))
+            for planes, first in firsts
+        )
+        return cls(a, b, row, column, start, lanes, depth=depth, exponents=tuple(exponents))
 
     def indices(self, k: int) -> list[tuple[Value, Value]]:
-        first = self.row * self.depth + self.start
-        in_b = self.column * self.depth + self.start * self.lanes + k * self.lanes
-        return [(first + (row * self.depth + k), in_b) for row in range(rows_at_once(self.lanes))]
+        number, rows = self.row.like, range(rows_at_once(self.lanes))
+        return [(number(row * self.depth + k), number(k * self.lanes)) for row in rows]
+
+    def product(self, k: int, plane: int) -> Value:
+        compiler_barrier(self.a.builder)  # or LLVM makes all products first, and spills them
+        return super().product(k, plane)
 
     def largest_exponent(self, ks: Iterable[int]) -> Value:
         both = reduce(Value.max, (self._exponents_from(k) for k in ks if k % 2 == 0)).bitcast(I32)
@@ -170,52 +177,10 @@ class _DenseTerms(Terms):
 
     def _exponents_from(self, k: int) -> Value:
         """Returns the exponents of products k and k + 1, side by side in each word."""
-        lanes, indices = self.lanes, self.indices(k)
-        left = [(self.a + ws.EXPONENT + x * 2).load(I32, 0).spread(lanes) for x, _ in indices]
-        right = [(self.b + ws.EXPONENT + x * 2).load(I16, 2 * lanes) for _, x in indices]
+        (a, b), lanes, indices = self.exponents, self.lanes, self.indices(k)
+        left = [(a + x * 2).load(I32, 0).spread(lanes) for x, _ in indices]
+        right = [(b + x * 2).load(I16, 2 * lanes) for _, x in indices]
         return joined(left).bitcast(I16) + joined(right)
-
-
-@dataclass(frozen=True)
-class _Accumulators:
-    """A matrix of f32 in some storage, and the address of the table of its `Places`."""
-
-    holding: Holding
-    storage: Value
-    table: Value
-    columns: Value
-    lanes: int
-
-    def _strips(self, row: Value, column: Value) -> Iterator[list[Value]]:
-        """Yields the addresses of each strip's pieces, for a panel's part of a group of rows."""
-        for x, offset in product(range(rows_at_once(self.lanes)), range(0, self.lanes, STRIP)):
-            if self.holding == Holding.ROWS:
-                yield [_place(self.storage, self.table, row + x) + (column + offset) * 4]
-                continue
-            strip = (row * self.columns + column >> 3) + (self.columns * x + offset >> 3)
-            entries = (strip * int(self.holding) + piece for piece in range(self.holding))
-            yield [_place(self.storage, self.table, entry) for entry in entries]
-
-    def load(self, row: Value, column: Value) -> Value:
-        strips = []
-        for pieces in self._strips(row, column):
-            if self.holding == Holding.RUNS:
-                even, odd = (piece.load(I32, STRIP) for piece in pieces)
-                strips.append(even.pick((x & ~1 | x % 2 * STRIP for x in range(STRIP)), odd))
-            else:
-                strips.append(joined([piece.load(I32, STRIP // len(pieces)) for piece in pieces]))
-        return joined(strips).bitcast()
-
-    def store(self, row: Value, column: Value, total: Value) -> None:
-        for index, pieces in enumerate(self._strips(row, column)):
-            first, length = index * STRIP, STRIP // len(pieces)
-            if self.holding == Holding.RUNS:
-                pairs = total.pick(range(first, first + STRIP)).bitcast(I64)
-                pieces[0].store(pairs & _LOW_WORD)
-                pieces[1].store(pairs >> 32)
-            else:
-                for start, piece in zip(range(first, first + STRIP, length), pieces, strict=True):
-                    piece.store(total.pick(range(start, start + length)))
 
 
 def advance(
@@ -235,29 +200,31 @@ def advance(
 ) -> Value:
     """Multiplies A's rows from `top` on, and returns how many it has done.
 
-    It stops before the first group whose C is not tame. There is no C if `c_table` is zero.
+    It stops at the first group of rows whose C is not tame, and leaves that C in D's place. There
+    is no C if `c_table` is zero.
     """
     if has_one_panel:  # which LLVM can then make the most of
         columns = columns.like(lanes)
     builder, has_c, group = workspace.builder, c_table > 0, rows_at_once(lanes)
-    c = _Accumulators(holding, c_storage, c_table, columns, lanes)
-    d = _Accumulators(holding, d_storage, d_table, columns, lanes)
-    done = Variable(rows.like(0))
-    with loop(0, rows, group) as row:
-        wild = Variable(constant(builder, I32, 0, group * lanes))
-        with loop(0, has_c.select(columns, 0), lanes) as column:
-            wild.set(wild.get() | (~is_tame(c.load(row, column))).to(I32))
-        is_due = wild.get().equals(0).all() & done.get().equals(row)
-        with builder.if_then(is_due.ir, likely=True):
-            with loop(0, columns, lanes) as column:
-                total = Variable(constant(builder, FLOAT, 0, group * lanes))
-                with builder.if_then(has_c.ir, likely=True):
-                    total.set(c.load(row, column))
-                with loop(0, rows.like(depth), rule.block_size) as start:
-                    a, b = workspace + ws.A, workspace + ws.B
-                    terms = _DenseTerms(a, b, top + row, column, start, lanes, depth=depth)
-                    ks = range(rule.block_size)
-                    total.set(block_sum(rule, terms, ks, total.get(), tame=True, scales=None))
-                d.store(row, column, total.get())
-            done.set(row + group)
+    c = Accumulators(holding, c_storage, c_table, columns, lanes)
+    d = Accumulators(holding, d_storage, d_table, columns, lanes)
+    done, saved = Variable(rows.like(0)), workspace + ws.CHAIN
+    with loop(0, rows, group) as row, builder.if_then(done.get().equals(row).ir, likely=True):
+        magnitudes = Magnitudes(builder)
+        with loop(0, columns, lanes) as column:
+            total = Variable(constant(builder, FLOAT, 0, group * lanes))
+            with builder.if_then(has_c.ir, likely=True):
+                total.set(c.load(row, column))
+            magnitudes.add(total.get())
+            (saved + column * (4 * group)).store(total.get())
+            with loop(0, rows.like(depth), rule.block_size) as start:
+                terms = _DenseTerms.at(workspace, top + row, column, start, lanes, depth)
+                ks = range(rule.block_size)
+                total.set(block_sum(rule, terms, ks, total.get(), tame=True, scales=None))
+            d.store(row, column, total.get())
+        with branches(magnitudes.are_tame()) as (tame, wild):
+            with tame:
+                done.set(row + group)
+            with wild, loop(0, columns, lanes) as column:
+                d.store(row, column, (saved + column * (4 * group)).load(FLOAT, group * lanes))
     return done.get()

@@ -23,21 +23,21 @@ from tcsim.numerics.arithmetic import (
     TreeSum,
     WidenedFp8,
 )
-from tcsim.numerics.kernels import by_sign, coding, steps
+from tcsim.numerics.kernels import coding, floors, steps
 from tcsim.numerics.kernels.coding import Reading
 from tcsim.numerics.kernels.vectors import I64, Value, has_fma, working_lanes
-from tcsim.numerics.kernels.workspace import SLAB
 from tcsim.numerics.machine_code import MachineCode
 
 KERNEL_ARGUMENTS = 8
 NARROW_COLUMNS = 8  # the N of mma.sync
 NEAREST_EVEN = 1
+_CACHE_LINE_BYTES = 64
 _LLVM_ROUNDING = {"toward_zero": 0, "nearest_even": NEAREST_EVEN, "up": 2, "down": 3}
 
 _DECODERS = "decode_a", "decode_b", "decode_scale_a", "decode_scale_b"
 _KERNELS = *_DECODERS, "pick", "load", "advance", "store"
 _SIZES = ("input_bytes", "c_bytes", "d_bytes", "accumulator_bytes")
-_OTHERS = "k", "slab", "spread", "scales", "rounding", "lanes", "abandoned"
+_OTHERS = "k", "spread", "scales", "rounding", "lanes", "abandoned"
 PLAN = np.dtype([(name, np.int64) for name in (*_KERNELS, *_SIZES, *_OTHERS)])
 Plan = NDArray[np.void]  # one PLAN record
 
@@ -53,6 +53,7 @@ def kernel_address(emit: Callable[..., Value | None], *constants: Any) -> int:
     def compiled(symbol: str) -> MachineCode:
         module, used = machine_code.new_module(), len(signature(emit).parameters) - len(constants)
         function = ir.Function(module, ir.FunctionType(I64, [I64] * KERNEL_ARGUMENTS), symbol)
+        function.attributes.alignstack = _CACHE_LINE_BYTES  # or a spilt vector may straddle lines
         builder = ir.IRBuilder(function.append_basic_block())
         result = emit(*constants, *(Value(builder, x) for x in function.args[:used]))
         builder.ret(I64(0) if result is None else result.ir)
@@ -93,10 +94,10 @@ def plan_for(recipe: Recipe, is_narrow: bool = False) -> Plan:
     of_a = Signs(negates_even=signs.negates_even, negates_odd=signs.negates_odd)
     of_c = Signs(absolute_c=signs.absolute_c, negates_c=signs.negates_c)
     scales = recipe.scale, Reading.PLAIN, Signs()
-    adds_by_sign = by_sign.suits(recipe) and not is_narrow and has_fma()
-    if adds_by_sign:
-        decode_a = kernel_address(by_sign.decode, recipe.a, True, lanes)
-        decode_b = kernel_address(by_sign.decode, recipe.b, False, lanes)
+    adds_floors = floors.suits(recipe) and not is_narrow and has_fma()
+    if adds_floors:
+        decode_a = kernel_address(floors.decode, recipe.a, True, lanes)
+        decode_b = kernel_address(floors.decode, recipe.b, False, lanes)
         rounding = "toward_zero"
     else:
         decode_a = kernel_address(coding.decode, recipe.a, reading, of_a, True)
@@ -109,7 +110,7 @@ def plan_for(recipe: Recipe, is_narrow: bool = False) -> Plan:
         "pick": kernel_address(coding.pick) if recipe.sparse else 0,
         "load": kernel_address(coding.load, recipe.c, of_c),
         "advance": kernel_address(
-            steps.advance, rule, length, recipe.sparse, recipe.scales_per_row, lanes, adds_by_sign
+            steps.advance, rule, length, recipe.sparse, recipe.scales_per_row, lanes, adds_floors
         ),
         "store": kernel_address(coding.store, recipe.d, recipe.nan),
         "input_bytes": recipe.a.itemsize,
@@ -117,7 +118,6 @@ def plan_for(recipe: Recipe, is_narrow: bool = False) -> Plan:
         "d_bytes": recipe.d.itemsize,
         "accumulator_bytes": max(recipe.d.itemsize, 4),
         "k": recipe.k,
-        "slab": by_sign.slab_for(lanes) if adds_by_sign else SLAB,
         "spread": 2 if recipe.sparse else 1,  # rows of B for each stored element of A
         "scales": recipe.scales_per_row,
         "rounding": _LLVM_ROUNDING[rounding],

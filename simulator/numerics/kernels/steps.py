@@ -17,7 +17,7 @@ from tcsim.numerics.arithmetic import (
     TreeSum,
     WidenedFp8,
 )
-from tcsim.numerics.kernels import amd_sums, by_sign
+from tcsim.numerics.kernels import amd_sums, floors
 from tcsim.numerics.kernels import workspace as ws
 from tcsim.numerics.kernels.block_sum import block_sum, run_sum
 from tcsim.numerics.kernels.floats import exponent_of, round_to_nearest
@@ -60,7 +60,7 @@ def advance(
     sparse: bool,
     scales_per_step: int,
     lanes: int,
-    adds_by_sign: bool,
+    adds_floors: bool,
     workspace: Value,
     panel: Value,
     rows: Value,
@@ -85,8 +85,8 @@ def advance(
                 lanes,
             )
             ks, c = range(length), total.get()
-            if tame and adds_by_sign and isinstance(rule, BlockSum):
-                total.set(by_sign.block_sum(rule, terms, ks, c))
+            if tame and adds_floors and isinstance(rule, BlockSum):
+                total.set(floors.block_sum(rule, terms, ks, c))
             else:
                 total.set(_step(rule, ks, terms, c, tame, scales, scales_per_step))
 

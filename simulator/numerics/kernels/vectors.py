@@ -173,7 +173,7 @@ class Value:
     def store_where(self, chosen: "Value", new: "Value", old: "Value") -> None:
         """Stores the chosen lanes of `new`. `old` is what lies at the address."""
         # Without this barrier, LLVM makes a masked store, which is slow on AMD's CPUs.
-        self.builder.asm(ir.FunctionType(ir.VoidType(), []), "", "~{memory}", [], True)
+        compiler_barrier(self.builder)
         self.store(chosen.select(new, old))
 
     def prefetch(self) -> None:
@@ -202,6 +202,11 @@ class Value:
                 self.store(value.pick(range(value.lanes // 2)))
             with other:
                 _through_memory(value, self, count, reading=False)
+
+
+def compiler_barrier(builder: ir.IRBuilder) -> None:
+    """Keeps LLVM from moving a load or a store past this point. The CPU sees nothing of it."""
+    builder.asm(ir.FunctionType(ir.VoidType(), []), "", "~{memory}", [], True)
 
 
 def _through_memory(vector: Value, address: Value, count: Value, reading: bool) -> Value:

@@ -1,6 +1,5 @@
 """A launch's memory, seen through the addresses that it has in this process: its hosts."""
 
-import ctypes
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -8,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from tcsim.isa.formats import FORMATS, TF32, UE4M3, Format
+from tcsim.machine.address_space import merged
 from tcsim.numerics.arrays import DTYPES, Array, bits_of
 from tcsim.numerics.nans import are_nans
-from tcsim.numerics.raw import untouched
+from tcsim.numerics.raw import bytes_at, untouched
 from tcsim.ptx.host.launch import Launch
 
 NO_HOST = 0  # stands for a byte that has no place
@@ -23,7 +23,7 @@ class Area:
 
     def __init__(self, start: int, size: int, writable: bool = True) -> None:
         self.start, self.end, self.writable = start, start + size, writable
-        self.content = np.asarray((ctypes.c_uint8 * size).from_address(start), np.uint8)
+        self.content = bytes_at(start, size)
 
     @cached_property
     def tags(self) -> Array:
@@ -122,10 +122,10 @@ class GlobalMemory:
         columns = (launch.mappings.column(x).tolist() for x in ("host", "start", "end", "writable"))
         rows = zip(*columns, strict=True)
         spans = [(host, host + end - start, writable) for host, start, end, writable in rows]
-        self._spans = _merged([(start, end) for start, end, _ in spans])
+        self._spans = merged([(start, end) for start, end, _ in spans])
         self._writable = [
             Area(start, end - start).content
-            for start, end in _merged([(start, end) for start, end, can in spans if can])
+            for start, end in merged([(start, end) for start, end, can in spans if can])
         ]
 
     def new_areas(self) -> Areas:
@@ -161,14 +161,3 @@ class GlobalMemory:
         if buffer.array.dtype == np.uint8 and len(index) == 1:
             return f"byte {index[0]:,} of {buffer.name}"
         return f"element {list(index)} of {buffer.name}" if index else buffer.name
-
-
-def _merged(spans: list[tuple[int, int]]) -> list[tuple[int, int]]:
-    """Returns the union of some ranges of hosts, as ranges that do not overlap."""
-    merged: list[tuple[int, int]] = []
-    for start, end in sorted(spans):
-        if merged and start <= merged[-1][1]:
-            merged[-1] = merged[-1][0], max(merged[-1][1], end)
-        elif start < end:
-            merged.append((start, end))
-    return merged

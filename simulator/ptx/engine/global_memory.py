@@ -1,12 +1,12 @@
 """Writes a cluster's accesses to global memory into its journal.
 
 A handler names the bytes with `note_bytes` or `note_store`, and then says with `finish` whose
-access they were.
+access they were. Reads of the launch's inputs are left out.
 """
 
 from tcsim.isa.targets import WARP_SIZE
 from tcsim.machine import lane_vectors
-from tcsim.machine.accesses import void_of
+from tcsim.machine.accesses import is_in_an_input, void_of
 from tcsim.machine.address_space import Space, window_of
 from tcsim.machine.agents import Role, role_of
 from tcsim.machine.clocks import Clock
@@ -37,7 +37,11 @@ def is_global(cluster: Cluster, address: int, host: int) -> bool:
 
 @routine
 def note_bytes(cluster: Cluster, address: int, host: int, size: int) -> None:
-    if size and is_global(cluster, address, host):
+    if (
+        size
+        and is_global(cluster, address, host)
+        and not is_in_an_input(cluster.state, address, size)
+    ):
         add_stretch(cluster.journal, address, host, size)
 
 
@@ -58,7 +62,8 @@ def note_together(
     A read leaves out a lane, or a stretch, that only repeats the one before it.
     """
     addresses = cluster.state.lane_addresses[operand]
-    if window_of(addresses[lowest_bit(lanes)]) != Space.GENERIC:
+    first = addresses[lowest_bit(lanes)]
+    if window_of(first) != Space.GENERIC or is_in_an_input(cluster.state, first, size):
         return
     going_on = lane_vectors.stepping_by((addresses, size))
     if not writes:

@@ -1,8 +1,6 @@
-"""Runs the audit of global memory, for one thread at a time, and gives it the memory it needs."""
+"""Runs the audit of global memory, on the calling thread, and gives it the memory it needs."""
 
-import threading
 from collections import deque
-from collections.abc import Callable
 
 import numpy as np
 
@@ -16,7 +14,7 @@ from tcsim.ptx.host.launch import Launch, Tally
 from tcsim.ptx.host.log_reader import LogReader
 from tcsim.ptx.host.wording import GlobalIncident
 from tcsim.ptx.lowering.dead_loads import is_used_only_outside
-from tcsim.ptx.races import audit, cells, early_reads
+from tcsim.ptx.races import audit, cells
 from tcsim.ptx.races.audit import Audit, Halt
 from tcsim.ptx.races.cells import PAGE_BYTES, Cells, Mark, Ranges
 from tcsim.ptx.races.handovers import NO_HANDOVERS, new_handovers
@@ -75,8 +73,6 @@ class Auditor:
 
     def __init__(self, launch: Launch) -> None:
         self._launch, self.handovers = launch, new_handovers(launch.program.observes_flags)
-        self._lock = threading.Lock()
-        self.takes_early_reads = False  # once some share has had to keep too many
         self.tally = Tally(_NO_COUNTS, _NO_COUNTS)
         try:
             self._store = _spare_stores.pop()
@@ -96,22 +92,12 @@ class Auditor:
 
     def read(self, journal: Journal, state: State) -> None:
         """Audits a journal. `state` is that of any cluster, and only serves the messages."""
-        with self._lock:
-            self._go_through(audit.advance, journal, state)
 
-    def take_early_reads(self, journal: Journal, state: State) -> None:
-        """Audits those reads of a journal that need not wait for its turn. Any thread may."""
-        with self._lock:
-            self._go_through(early_reads.advance, journal, state)
-
-    def _go_through(
-        self, advance: Callable[[Audit, Journal], Halt], journal: Journal, state: State
-    ) -> None:
         def incident_of(fault: Fault) -> GlobalIncident:
             return GlobalIncident(fault, state, self._launch, fault.value)
 
         self._audit.position = 0
-        while (halt := advance(self._audit, journal)) != Halt.DONE:
+        while (halt := audit.advance(self._audit, journal)) != Halt.DONE:
             if halt == Halt.NEEDS_ROOM:
                 self._store.add_room()
             elif halt == Halt.NEEDS_MARKS:

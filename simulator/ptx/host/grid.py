@@ -4,7 +4,7 @@ The grid is cut into shares, each some clusters that one runner takes in turn. T
 goes through the shares in order. Meanwhile other threads run the shares ahead of it, each up to
 its first atomic or other strong access to global memory. Only the calling thread goes on from
 there, so such accesses happen in the same order as with one thread. It also audits their journals
-in that order, but for the reads that `races/early_reads.py` takes out of long ones.
+in that order.
 """
 
 import math
@@ -25,7 +25,7 @@ from tcsim.ptx.host.auditor import Auditor
 from tcsim.ptx.host.launch import MAX_PRINTED_BYTES, Launch, Tally
 from tcsim.ptx.host.runner import Progress, Runner
 from tcsim.ptx.lowering.dead_loads import involve_only_lane_0
-from tcsim.ptx.result import BankCount, Inexact, Result
+from tcsim.ptx.result import BankCount, Inexact, Result, Written
 
 MAX_RESIDENT_CTAS = 256  # that wait for one another through global memory
 _SHARES, _LARGEST_SHARE = 64, 32
@@ -43,6 +43,13 @@ class _Job:
     runner: Runner
     tally: Tally
     progress: Progress = Progress.RUNNING
+
+
+class GuardedWriteError(Exception):
+    """Says that a run has been given up, since the kernel writes to a guarded array."""
+
+    def __init__(self, host: int, written: Written) -> None:
+        self.host, self.written = host, written
 
 
 def _sample(launch: Launch) -> list[int] | None:
@@ -103,6 +110,9 @@ class GridRun:
                 wait([future for future in self._ahead if not future.cancel()])
         for runner in self._idle_runners:
             runner.retire()
+        for tally in self._unmerged.values():
+            if tally.refused_host:
+                raise GuardedWriteError(tally.refused_host, self._all_that_was_written())
         for job in self._waiting:
             job.runner.count_instructions()
             self._unmerged[job.number] = job.tally
@@ -126,6 +136,14 @@ class GridRun:
             written=written,
             sampled=self._sample is not None,
         )
+
+    def _all_that_was_written(self) -> Written:
+        """Returns the bytes that the run has written, counting the shares that it has abandoned."""
+        for job in (future.result() for future in self._ahead if not future.cancelled()):
+            job.runner.hand_in(job.tally)
+            if job.progress == Progress.RUNNING:
+                job.runner.hand_in_the_rest()
+        return self._auditor.finish(self._total.outcomes)
 
     def _run_in_order(self) -> bool:
         """Returns whether every cluster has run to its end.

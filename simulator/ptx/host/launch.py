@@ -52,6 +52,7 @@ class Tally:
     sites: dict[Hashable, set[tuple[int, int]]] = field(default_factory=dict)  # of their faults
     printed: bytearray = field(default_factory=bytearray)
     journals: list[Journal] = field(default_factory=list)  # that wait for the audit
+    refused_host: int = 0  # as in `State`
 
     def add_printed(self, text: bytes | bytearray) -> None:
         """Keeps what the kernel has printed, up to one byte past the limit."""

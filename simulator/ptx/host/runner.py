@@ -26,11 +26,9 @@ from tcsim.ptx.host.log_reader import LogReader, refusal
 from tcsim.ptx.host.wording import KernelIncident, cta_name
 from tcsim.ptx.lowering.drafts import BankAccess
 from tcsim.ptx.races import journal
-from tcsim.ptx.races.journal import Journal
 
 _PREPARED_CLUSTERS = 32
 _MOST_WAITING_BYTES = 32 << 20  # of a share's journals; then it waits for the grid's turn
-_MOST_BYTES_IN_ORDER = 4 << 20  # likewise; then their plain reads are audited early, if they can be
 
 
 class Progress(Enum):
@@ -40,7 +38,7 @@ class Progress(Enum):
     NEEDS_GRID_TURN = auto()
     POLLING = auto()  # it seems to be waiting for a cluster of another runner
     DONE = auto()
-    STOPPED = auto()  # by a fault that ends the launch
+    STOPPED = auto()  # by a fault that ends the launch, or by a write to a guarded array
 
 
 class Runner:
@@ -64,7 +62,6 @@ class Runner:
         if self._launch.counts_banks:
             cluster.bank_counts = np.zeros_like(cluster.bank_counts)
         self._tally, self._waiting_bytes = Tally(cluster.outcomes, cluster.bank_counts), 0
-        self._thinned = 0  # how many of the tally's journals have lost their early reads
         if self._index < clusters.start:
             self._reader.go_on_with(self._tally)
         else:
@@ -79,22 +76,11 @@ class Runner:
             if has_grid_turn:
                 self._auditor.read(entries, self._cluster.state)
             else:
-                self._put_aside(entries)
+                self._tally.journals.append(journal.copy_of(entries))
+                self._waiting_bytes += journal.size_of(self._tally.journals[-1])
             journal.clear(entries)
         must_wait = not has_grid_turn and self._waiting_bytes > _MOST_WAITING_BYTES
         return Progress.NEEDS_GRID_TURN if must_wait and progress == Progress.RUNNING else progress
-
-    def _put_aside(self, entries: Journal) -> None:
-        """Keeps a journal until the calling thread comes to this share."""
-        auditor, state, waiting = self._auditor, self._cluster.state, self._tally.journals
-        if self._waiting_bytes > _MOST_BYTES_IN_ORDER:
-            auditor.takes_early_reads = not self._launch.program.may_need_grid_turn
-        if auditor.takes_early_reads:
-            for earlier in (*waiting[self._thinned :], entries):
-                auditor.take_early_reads(earlier, state)
-            self._thinned = len(waiting) + 1
-        waiting.append(journal.copy_of(entries))
-        self._waiting_bytes += journal.size_of(waiting[-1])
 
     def retire(self) -> None:
         """Lets later launches use its memory, once it is idle. A replay has changed that."""
@@ -107,12 +93,19 @@ class Runner:
             self._auditor.read(entries, self._cluster.state)
         tally.journals.clear()
 
+    def hand_in_the_rest(self) -> None:
+        """Has the journal audited that it was still writing, since it runs no further."""
+        self._auditor.read(self._cluster.journal, self._cluster.state)
+
     def _run(self, has_grid_turn: bool) -> Progress:
         cluster = self._cluster
         cluster.has_grid_turn = has_grid_turn
         self._memory.use_this_thread()
         status = interpreter.advance(cluster)
         self._index = cluster.index
+        if cluster.state.refused_host:
+            self._tally.refused_host = cluster.state.refused_host
+            return Progress.STOPPED
         if cluster.log.count:
             self._reader.read(lambda x: KernelIncident(x, cluster.state, self._launch, self._index))
         pause, cluster.pause = cluster.pause, Pause.NONE

@@ -22,6 +22,7 @@ from tcsim.ptx.races.cells import (
     has_room_for_a_page,
     let_go,
     new_mark,
+    note_written,
     page_for,
     spread_cell,
 )
@@ -77,7 +78,7 @@ class Audit(Record):
 def advance(audit: Audit, journal: Journal) -> Halt:
     """Audits entries from `Audit.position` on. One that runs out of room is safely redone."""
     while audit.position < journal.entry_count:
-        halt = take_entry(audit, journal, journal.entries[audit.position])
+        halt = _take_entry(audit, journal, journal.entries[audit.position])
         if halt != Halt.DONE:
             return halt
         audit.position += 1
@@ -86,8 +87,8 @@ def advance(audit: Audit, journal: Journal) -> Halt:
     return Halt.DONE
 
 
-@routine
-def take_entry(audit: Audit, journal: Journal, entry: Entry) -> Halt:
+@internal
+def _take_entry(audit: Audit, journal: Journal, entry: Entry) -> Halt:
     mark = new_mark(audit.cells, entry)  # the index of a copy, which cells refer to
     if not mark:
         return Halt.NEEDS_MARKS
@@ -101,11 +102,11 @@ def take_entry(audit: Audit, journal: Journal, entry: Entry) -> Halt:
 
 @internal
 def _audit_entry(audit: Audit, journal: Journal, entry: Entry, mark: int) -> bool:
-    cells, writes = audit.cells, entry.use == Use.WRITE
+    cells, writes = audit.cells, entry.use >= Use.WRITE
     values, is_misplaced = start_of(journal.values) + entry.first_value, False
     for index in range(entry.first_stretch, entry.first_stretch + entry.stretch_count):
         stretch, done = journal.stretches[index], 0
-        if entry.is_early or entry.use >= Use.WRITE:
+        if entry.is_early or writes:
             is_misplaced = is_misplaced or _check_place(audit, entry, stretch)
         while done < stretch.size:
             if not has_room_for_a_page(cells):
@@ -115,10 +116,12 @@ def _audit_entry(audit: Audit, journal: Journal, entry: Entry, mark: int) -> boo
             end = min(offset + stretch.size - done, PAGE_BYTES)
             page = page_for(cells, host, stretch.address + done, end - offset, writes)
             page.has_updates |= entry.use != Use.READ
+            if writes:
+                note_written(page, offset, end - offset)
             while offset < end:
                 size, cell = bytes_alike(page, offset, end - offset), cell_at(page, offset)
                 address = stretch.address + done
-                if writes:
+                if entry.use == Use.WRITE:
                     is_same = cell[WRITER] != 0 and same_bytes(page.values + offset, values, size)
                     _write(audit, journal, mark, cell, address, size, is_same)
                     copy_bytes(page.values + offset, values, size)

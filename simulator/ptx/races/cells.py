@@ -7,10 +7,10 @@ in rows of 128 bytes costs 16 bytes for each row, and yet every byte is told apa
 import numpy as np
 
 from tcsim.numerics.jit import inlined, internal
-from tcsim.numerics.raw import copy_bytes, lowest_bit, start_of, view
+from tcsim.numerics.raw import copy_bytes, index_of, lowest_bit, start_of, view
 from tcsim.numerics.records import Int32s, Int64s, Record, Records, caster, empty
 from tcsim.numerics.routines import routine
-from tcsim.ptx.races.journal import Entry, Use
+from tcsim.ptx.races.journal import Entry
 
 PAGE_BYTES = 1 << 12
 # A cell has the last plain write, and three other accesses since: the latest, the latest by
@@ -27,8 +27,10 @@ class Page(Record):
     shift: int  # a cell stands for 2**shift bytes
     phase: int  # cells start at the offsets that are this much below a multiple of their size
     cells: int  # their address
-    values: int  # the address of what plain writes have stored, or zero before the first
-    has_updates: bool  # something other than a plain read has touched it, or is about to
+    # These two are zero before the first write or atomic.
+    values: int  # the address of what plain writes have stored
+    written: int  # the address of a flag for each byte
+    has_updates: bool  # something other than a plain read has touched it
     next_in_bucket: int
     made_before: int  # the address of another page
 
@@ -64,7 +66,7 @@ class Cells(Record):
 
 page_at = caster(Page)
 _PAGE_RECORD_BYTES = 8 * Page.word_count
-MOST_FOR_A_PAGE = _PAGE_RECORD_BYTES + PAGE_BYTES * (1 + _CELL_BYTES) + 4 * _CELL_BYTES
+MOST_FOR_A_PAGE = _PAGE_RECORD_BYTES + PAGE_BYTES * (2 + _CELL_BYTES) + 4 * _CELL_BYTES
 
 
 @inlined
@@ -85,13 +87,13 @@ def page_for(cells: Cells, host: int, address: int, size: int, writes: bool) -> 
     Cells are aligned as the kernel's addresses are, which host addresses need not be.
     """
     start, offset = host & -PAGE_BYTES, host & PAGE_BYTES - 1
-    found = find_page(cells, start) or _new_page(cells, start, address - host & PAGE_BYTES - 1)
+    found = _find_page(cells, start) or _new_page(cells, start, address - host & PAGE_BYTES - 1)
     page, end = page_at(found), offset + size
     edges = (offset + page.phase if offset else 0) | (end + page.phase if end < PAGE_BYTES else 0)
     if lowest_bit(edges | PAGE_BYTES) < page.shift:
         _divide_cells(cells, page, lowest_bit(edges | PAGE_BYTES))
     if writes and not page.values:
-        page.values = _take_room(cells, PAGE_BYTES)
+        page.values, page.written = _take_room(cells, PAGE_BYTES), _take_room(cells, PAGE_BYTES)
     return page
 
 
@@ -101,7 +103,7 @@ def _bucket_of(cells: Cells, host: int) -> int:
 
 
 @inlined
-def find_page(cells: Cells, host: int) -> int:
+def _find_page(cells: Cells, host: int) -> int:
     """Returns the address of the page that starts there, or zero."""
     found = int(cells.buckets[_bucket_of(cells, host)])
     while found and page_at(found).host != host:
@@ -136,7 +138,7 @@ def cell_at(page: Page, offset: int) -> Int32s:
 
 
 @inlined
-def halves_of(page: Page, offset: int, size: int) -> Int64s:
+def _halves_of(page: Page, offset: int, size: int) -> Int64s:
     """Returns the cells of those bytes, with two words for each."""
     first = offset + page.phase
     count = (first + size - 1 >> page.shift) + 1 - (first >> page.shift)
@@ -146,7 +148,7 @@ def halves_of(page: Page, offset: int, size: int) -> Int64s:
 @inlined
 def bytes_alike(page: Page, offset: int, most: int) -> int:
     """Returns how many bytes from an offset on have equal cells."""
-    halves, index = halves_of(page, offset, most), 2
+    halves, index = _halves_of(page, offset, most), 2
     while index < len(halves) and halves[index] == halves[0] and halves[index + 1] == halves[1]:
         index += 2
     before = offset + page.phase & (1 << page.shift) - 1  # in the first of those cells
@@ -156,7 +158,7 @@ def bytes_alike(page: Page, offset: int, most: int) -> int:
 @inlined
 def spread_cell(page: Page, offset: int, size: int) -> None:
     """Copies the cell at an offset to all those of the bytes that follow."""
-    halves = halves_of(page, offset, size)
+    halves = _halves_of(page, offset, size)
     low, high = halves[0], halves[1]
     for index in range(1, len(halves) // 2):
         halves[2 * index], halves[2 * index + 1] = low, high
@@ -196,30 +198,29 @@ class Ranges(Record):
     ends: Int64s = empty()
 
 
+@inlined
+def note_written(page: Page, offset: int, size: int) -> None:
+    flags = view(page.written + offset, size, np.uint8)
+    for index in range(size):
+        flags[index] = 1
+
+
 @routine
 def list_written(cells: Cells, ranges: Ranges) -> int:
     """Fills as many ranges of written bytes as there is room for, and returns their number."""
     count, address = 0, cells.newest_page
     while address:
-        page, offset, end = page_at(address), 0, 0
-        while offset < PAGE_BYTES:
-            size = bytes_alike(page, offset, PAGE_BYTES - offset)
-            if _was_written(cells, cell_at(page, offset)):
-                if end != page.host + offset:
-                    count += 1
-                    if count <= len(ranges.starts):
-                        ranges.starts[count - 1] = page.host + offset
-                end = page.host + offset + size
-                if count <= len(ranges.ends):
-                    ranges.ends[count - 1] = end
-            offset += size
+        page, end = page_at(address), 0
+        while page.written and end < PAGE_BYTES:
+            start = _next_flag(page, end, 1)
+            end = _next_flag(page, start, 0)
+            if start < end and count < len(ranges.starts):
+                ranges.starts[count], ranges.ends[count] = page.host + start, page.host + end
+            count += start < end
         address = page.made_before
     return count
 
 
 @inlined
-def _was_written(cells: Cells, cell: Int32s) -> bool:
-    written = cell[WRITER] != 0
-    for slot in range(LATEST, SLOTS):
-        written |= cell[slot] != 0 and cells.entries[cell[slot]].use >= Use.WRITE
-    return bool(written)
+def _next_flag(page: Page, offset: int, flag: int) -> int:
+    return offset + index_of(view(page.written + offset, PAGE_BYTES - offset, np.uint8), flag)

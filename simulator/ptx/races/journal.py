@@ -97,15 +97,13 @@ def new_journal(agents: int) -> Journal:
 
 
 def copy_of(journal: Journal) -> Journal:
-    """Returns the entries so far that have any bytes, in little more memory than they need."""
-    entries = journal.entries.part(0, journal.entry_count)
-    kept = Records.of_numbers(Entry, entries.words[entries.column("stretch_count") > 0])
+    """Returns the entries so far, in no more memory than they need."""
     return Journal(
-        entries=kept,
-        stretches=journal.stretches.copy(journal.stretch_count if kept else 0),
-        stamps=journal.stamps[: journal.stamp_count if kept else 0].copy(),
+        entries=journal.entries.copy(journal.entry_count),
+        stretches=journal.stretches.copy(journal.stretch_count),
+        stamps=journal.stamps[: journal.stamp_count].copy(),
         values=journal.values[: journal.value_count].copy(),
-        entry_count=len(kept),
+        entry_count=journal.entry_count,
     )
 
 

@@ -1,0 +1,133 @@
+"""A block sum of tame fp8 products that keeps few bits, at one FMA for each product.
+
+A large positive f32 whose last bit is worth as much as a term's takes the floor of whatever is
+added to it, if the CPU rounds toward zero. The cut toward zero differs from the floor only for a
+negative product that loses bits, and then by one. Those products are counted in lanes of 8 bits.
+
+A factor's *tail* is a byte with its sign on top, and below that the biased exponent of its lowest
+set bit. Two tails add up to the tail of their product, so one comparison tells whether it counts.
+
+The bytes lie where a scaled product has its scales: A's as [row][SLAB], and B's as
+[group of columns][k / 4][column][4].
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from operator import add, or_
+
+from tcsim.isa.formats import F32, Format
+from tcsim.isa.instructions import Signs
+from tcsim.numerics.arithmetic import BlockSum, Recipe
+from tcsim.numerics.kernels import coding
+from tcsim.numerics.kernels import workspace as ws
+from tcsim.numerics.kernels.block_sum import finish_tame, top_of
+from tcsim.numerics.kernels.floats import exponent_of, power_of_two
+from tcsim.numerics.kernels.terms import Terms
+from tcsim.numerics.kernels.vectors import FLOAT, I8, I16, I32, LANES, Value, joined, loop
+
+_EXPONENTS, _TAILS = (ws.SCALE_A - ws.A + plane for plane in (ws.EXPONENT, ws.VALUE))
+_NO_EXPONENT, _LEAST_SUM = -64, -32  # a product with a zero has less than the second
+_TAIL_BIAS, _ZERO_TAIL, _SIGN = 16, 63, -128  # every other product's tail is below a zero's
+_IN_A_WORD, _EACH_BYTE = 4, 0x01010101
+_A_AT_ONCE = 16
+_CHAINS = 2  # of FMAs for each result, which hide one another's latency
+
+
+def suits(recipe: Recipe) -> bool:
+    rule = recipe.arithmetic
+    if not isinstance(rule, BlockSum) or recipe.sparse or recipe.scale or recipe.signs != Signs():
+        return False
+    fits = rule.block_size << rule.fraction_bits + 2 < 1 << F32.fraction_bits - 1
+    is_plain = (rule.accumulator, rule.rounding) == (F32, "toward_zero") and not rule.f16_c
+    in_words = rule.block_size % _IN_A_WORD == 0 and recipe.k % _A_AT_ONCE == 0
+    return fits and is_plain and in_words and _has_tails(recipe.a) and _has_tails(recipe.b)
+
+
+def _has_tails(format: Format) -> bool:
+    lowest = format.min_exponent - format.fraction_bits
+    return format.bits == 8 and lowest >= -_TAIL_BIAS and format.max_exponent < _TAIL_BIAS
+
+
+def decode(
+    format: Format,
+    left: bool,
+    lanes: int,
+    source: Value,
+    stride: Value,
+    rows: Value,
+    columns: Value,
+    target: Value,
+    padded_rows: Value,
+    padded_columns: Value,
+) -> Value:
+    """Does `coding.decode`, and then fills this module's planes from the usual ones."""
+    shape = rows, columns, target, padded_rows, padded_columns
+    tame = coding.decode(format, coding.Reading.PLAIN, Signs(), left, source, stride, *shape)
+    if left:
+        _recode_a(target, padded_rows, padded_columns)
+    else:
+        _recode_b(lanes, target, padded_rows, padded_columns)
+    return tame
+
+
+def _tail(value: Value) -> Value:
+    bits = value.bitcast()
+    significand = bits | 1 << F32.fraction_bits
+    lowest_bit = (significand & 0 - significand).to(FLOAT)
+    exponent = exponent_of(value) + exponent_of(lowest_bit) + (_TAIL_BIAS - F32.fraction_bits)
+    return value.equals(0).select(_ZERO_TAIL, exponent | bits >> 31 << 7)
+
+
+def _recode_a(planes: Value, rows: Value, depth: Value) -> None:
+    with loop(0, rows) as row, loop(0, depth, _A_AT_ONCE) as k:
+        index = row * ws.SLAB + k
+        value = (planes + ws.VALUE + index * 4).load(FLOAT, _A_AT_ONCE)
+        exponent = (planes + ws.EXPONENT + index * 4).load(I32, _A_AT_ONCE).shift_signed(16)
+        (planes + _TAILS + index).store(_tail(value).to(I8))
+        (planes + _EXPONENTS + index).store(exponent.max(_NO_EXPONENT).to(I8))
+
+
+def _recode_b(lanes: int, planes: Value, depth: Value, columns: Value) -> None:
+    with loop(0, columns, lanes) as column, loop(0, depth, _IN_A_WORD) as k:
+        tails, exponents = [], []
+        for x in range(_IN_A_WORD):
+            index = (k + x) * LANES + column
+            tails.append(_tail((planes + ws.VALUE + index * 4).load(FLOAT, lanes)) << 8 * x)
+            exponent = (planes + ws.EXPONENT + index * 2).load(I16, lanes).max(_NO_EXPONENT)
+            exponents.append((exponent & 0xFF).to(I32, unsigned=True) << 8 * x)
+        first = planes + column * ws.SLAB + k * lanes
+        (first + _TAILS).store(reduce(or_, tails))
+        (first + _EXPONENTS).store(reduce(or_, exponents))
+
+
+def block_sum(rule: BlockSum, terms: Terms, ks: Sequence[int], c: Value) -> Value:
+    """Emits what `block_sum.block_sum` does for tame values. The CPU must round toward zero."""
+    exponents = reduce(Value.max, _byte_sums(terms, _EXPONENTS, ks))
+    for bits in (16, 8):
+        exponents = exponents.max((exponents.bitcast(I32) << bits).bitcast(I8))
+    largest = exponents.bitcast(I32).shift_signed(24)
+    top = top_of(rule, (largest < _LEAST_SUM).select(ws.NO_EXPONENT, largest), c, terms, True)
+    # Under an even larger C, every product is cut to zero all the same.
+    binade = power_of_two((top + (F32.fraction_bits - rule.fraction_bits)).min(F32.max_exponent))
+    middle = binade.bitcast() | 1 << F32.fraction_bits - 1
+    lowest_kept = (top + (2 * _TAIL_BIAS - rule.fraction_bits)).max(0).min(_ZERO_TAIL)
+    limit = (lowest_kept * _EACH_BYTE).bitcast(I8) | _SIGN
+    chains, counts = [middle.bitcast()] * _CHAINS, limit.like(0)
+    for first, tails in zip(ks[::_IN_A_WORD], _byte_sums(terms, _TAILS, ks), strict=True):
+        counts -= (tails < limit).to(I8)
+        for k in range(first, first + _IN_A_WORD):
+            left, right = terms.factors(k)
+            chains[k % _CHAINS] = left.intrinsic("fma", right, chains[k % _CHAINS])
+    floors = reduce(add, (chain.bitcast() - middle for chain in chains))
+    return finish_tame(rule, floors + (counts.bitcast(I32) * _EACH_BYTE >> 24), c, top)
+
+
+def _byte_sums(terms: Terms, plane: int, ks: Sequence[int]) -> Iterator[Value]:
+    """Yields the sums of the factors' bytes in a plane, with four products in each word."""
+    lanes = terms.lanes
+    in_a = [terms.a + (terms.row + row) * ws.SLAB + terms.start for row in range(ws.ROW_GROUP)]
+    in_b = terms.b + terms.column * ws.SLAB + terms.start * lanes
+    for k in ks[::_IN_A_WORD]:
+        left = [(x + (plane + k)).load(I32, 0).spread(lanes) for x in in_a]
+        right = (in_b + (plane + k * lanes)).load(I8, _IN_A_WORD * lanes)
+        yield joined(left).bitcast(I8) + joined([right] * len(in_a))
