@@ -68,6 +68,7 @@ class FaultLog(Record):
     count: int = 0
     stopping: int  # a bit for each grade of cause that ends the run, or refuses the instruction
     stopped: bool = False
+    reports: int = 0  # of all faults so far, logged or not
     seen: Int64s  # a hash set of the causes and sites so far, so that a loop logs each only once
     seen_count: int = 0
     repeats: Int64s  # [entry]: how often such a fault has come again since it was logged
@@ -132,6 +133,7 @@ def report(
     log = issuer.log
     if log.stopped:
         return
+    log.reports += 1
     log.stopped = log.stopping >> (cause & (1 << GRADE_BITS) - 1) & 1 != 0
     key = mixed(mixed(mixed(0, cause), issuer.site), other_site)
     entry = _entry_for(log.seen, key)

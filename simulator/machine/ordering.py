@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tcsim.machine import stripes
 from tcsim.machine.agents import AGENTS_PER_CTA, Role, is_pipelined, role_of, warp_of
 from tcsim.machine.causes import Cause
-from tcsim.machine.clocks import Clock, Clocks, known_to_all, pipelined_after
+from tcsim.machine.clocks import Clock, Clocks, finished_for, known_to_all, pipelined_after
 from tcsim.machine.faults import Access, Issuer
 from tcsim.machine.footprints import LINE_BYTES, STRIPE_LINES, Footprint, first_line_of, masks_at
 from tcsim.machine.rules import Rule
@@ -18,6 +18,7 @@ from tcsim.machine.shadow import (
     BY_SMALL_COPY,
     BY_STORE,
     STAMP_SHIFT,
+    TRACKS_IN_A_WORD,
     WRITER_BITS,
     Shadow,
     Track,
@@ -25,10 +26,11 @@ from tcsim.machine.shadow import (
     latest_stamp_near,
     settle,
     site_of,
+    stamp_near,
 )
 from tcsim.numerics.jit import inlined, internal
 from tcsim.numerics.raw import lowest_bit
-from tcsim.numerics.records import Record
+from tcsim.numerics.records import Int64s, Record
 
 
 class Pair(Record):
@@ -196,43 +198,69 @@ def find_conflict(
     if shadow.lines_per_cta < len(shadow.written):
         first_cta = (origin + footprint.lowest * STRIPE_LINES) // shadow.lines_per_cta
         last_cta = (origin + footprint.highest * STRIPE_LINES) // shadow.lines_per_cta
-    for index in range(shadow.track_count):
-        track = shadow.tracks[index]
-        may_meet = first_cta <= track.cta <= last_cta and _may_clash(pair, track)
-        latest = latest_stamp_near(shadow, index, footprint, origin) if may_meet else 0
-        if not latest:
-            continue
-        pair.earlier_access, pair.earlier_role = track.access, track.role
-        pair.same_warp = pair.earlier_role != Role.DELIVERY and warp_of(track.agent) == issuer.agent
-        ordered = known_to_all(clocks, Clock.ORDERED, issuer, track.agent)
-        if pair.follows:
-            ordered = max(ordered, pipelined_after(clocks, issuer.agent, pair.follows, track.agent))
-        safe = _fenced_up_to(clocks, issuer, pair, track.agent, ordered)
-        if safe < ordered and pair.earlier_role != Role.WARP:
-            # Compilers often omit these fences, so stop at the first such mark, for speed.
-            if not conflict.rank and latest > safe:
-                _search(
-                    shadow, clocks, index, footprint, origin, pair, ordered, safe, conflict, True
-                )
-            safe = ordered
-        if latest > safe:
-            _search(shadow, clocks, index, footprint, origin, pair, ordered, safe, conflict, False)
+    for first in range(0, shadow.track_count, TRACKS_IN_A_WORD):
+        tracks = 0
+        for cta in range(first_cta, last_cta + 1):
+            tracks |= _clashing_tracks(
+                shadow.track_sets[first // TRACKS_IN_A_WORD, cta], pair.access
+            )
+        while tracks:
+            index, tracks = first + lowest_bit(tracks), tracks & tracks - 1
+            if not _is_exempt(pair, shadow.tracks[index]):
+                _compare(shadow, clocks, issuer, index, footprint, origin, pair, conflict)
 
 
 @inlined
-def _may_clash(pair: Pair, track: Track) -> bool:
-    """Returns whether the new access and the track's accesses can race, given their kinds."""
-    earlier, later, role = track.access, pair.access, track.role
-    keeps_its_own_order = role not in (Role.TENSOR_COPY, Role.TENSOR_SHIFT, Role.DELIVERY)
-    if track.agent == pair.agent and keeps_its_own_order:
-        return False
-    if later == Access.REWRITE and earlier == Access.WRITE and role == Role.WARP:
-        return False
-    if earlier == Access.WRITE or later in (Access.WRITE, Access.REWRITE):
-        return True
-    if earlier == Access.READ:
-        return later == Access.ATOMIC
-    return earlier == Access.ATOMIC and later == Access.READ
+def _compare(
+    shadow: Shadow,
+    clocks: Clocks,
+    issuer: Issuer,
+    index: int,
+    footprint: Footprint,
+    origin: int,
+    pair: Pair,
+    conflict: Conflict,
+) -> None:
+    """Does `find_conflict` for the earlier accesses of one track."""
+    track, latest = shadow.tracks[index], latest_stamp_near(shadow, index, footprint, origin)
+    if not latest:
+        return
+    pair.earlier_access, pair.earlier_role = track.access, track.role
+    pair.same_warp = pair.earlier_role != Role.DELIVERY and warp_of(track.agent) == issuer.agent
+    ordered = known_to_all(clocks, Clock.ORDERED, issuer, track.agent)
+    if pair.follows:
+        ordered = max(ordered, pipelined_after(clocks, issuer.agent, pair.follows, track.agent))
+    safe = _fenced_up_to(clocks, issuer, pair, track.agent, ordered)
+    if safe < ordered and pair.earlier_role != Role.WARP:
+        # Compilers often omit these fences, so stop at the first such mark, for speed.
+        if not conflict.rank and latest > safe:
+            _search(shadow, clocks, index, footprint, origin, pair, ordered, safe, conflict, True)
+        safe = ordered
+    if latest > safe:
+        _search(shadow, clocks, index, footprint, origin, pair, ordered, safe, conflict, False)
+
+
+@inlined
+def _clashing_tracks(by_access: Int64s, later: Access) -> int:
+    """Returns those tracks of a CTA whose kind of access can race with a later one."""
+    tracks = by_access[Access.WRITE]
+    if later in (Access.WRITE, Access.REWRITE):
+        tracks |= by_access[Access.READ] | by_access[Access.ATOMIC] | by_access[Access.POLL]
+    elif later == Access.ATOMIC:
+        tracks |= by_access[Access.READ]
+    elif later == Access.READ:
+        tracks |= by_access[Access.ATOMIC]
+    return int(tracks)
+
+
+@inlined
+def _is_exempt(pair: Pair, track: Track) -> bool:
+    """Returns whether such a track cannot race with the new access all the same."""
+    keeps_its_own_order = track.role not in (Role.TENSOR_COPY, Role.TENSOR_SHIFT, Role.DELIVERY)
+    is_a_store = track.access == Access.WRITE and track.role == Role.WARP
+    return (track.agent == pair.agent and keeps_its_own_order) or (
+        pair.access == Access.REWRITE and is_a_store
+    )
 
 
 @inlined
@@ -279,12 +307,12 @@ def _search(
         settle(shadow, index)
     awaited = 0  # the last stamp of this asynchronous work that its own warp has waited for
     if pair.earlier_role != Role.DELIVERY:
-        awaited = clocks.known[Clock.ORDERED, warp_of(track.agent), track.agent]
+        awaited = finished_for(clocks, warp_of(track.agent), track.agent)
     least_unsafe, judged, rank, cause = safe + 1 << STAMP_SHIFT, 0, 0, 0
     marks, start = shadow.marks[index], track.cta * lines_per_cta
     for entry in range(footprint.count):
         first, found = origin + first_line_of(footprint, entry), 0
-        if 0 <= first - start < lines_per_cta:
+        if 0 <= first - start < lines_per_cta and stamp_near(shadow, index, first - start) > safe:
             masks = masks_at(footprint, entry)
             found = stripes.marked_from((marks, first - start, masks, least_unsafe))
         while found:

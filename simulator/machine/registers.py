@@ -4,7 +4,7 @@ A kernel has a `RegisterUse` for each register of each warp. `Machine` has one f
 """
 
 from tcsim.machine.causes import Cause
-from tcsim.machine.clocks import Clock, learn_of_own_work
+from tcsim.machine.clocks import finished_for, learn_of_own_work
 from tcsim.machine.faults import NO_SITE, Access, Issuer, is_stopped, report
 from tcsim.machine.rules import Rule
 from tcsim.machine.state import State
@@ -51,7 +51,7 @@ class RegisterUse(Record):
 @inlined
 def is_pending(state: State, warp: int, use: RegisterUse, usage: Usage) -> bool:
     """Returns whether work that the warp has not waited for uses the register in that way."""
-    return use.usage == usage and use.stamp > state.clocks.known[Clock.ORDERED, warp, use.queue]
+    return use.usage == usage and use.stamp > finished_for(state.clocks, warp, use.queue)
 
 
 @inlined

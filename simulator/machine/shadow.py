@@ -33,6 +33,7 @@ from tcsim.numerics.routines import routine
 SITE_BITS = 20
 STAMP_SHIFT = LINE_BYTES + SITE_BITS
 _BLOCK_SHIFT = 6  # a block has 2**6 lines, and a stage of a pipeline has whole blocks
+TRACKS_IN_A_WORD = 64
 _MAX_TRACKS = 8192  # a pair of CTAs cannot need as many
 
 # How a line was last written: by a store, by a plain copy, or by a tensor copy under a swizzle.
@@ -79,6 +80,7 @@ class Shadow(Record):
     tracks: Records[Track]
     track_count: int = 0
     track_numbers: Annotated[Int32s, 3]  # [cta, access, agent]: one more than its index, or zero
+    track_sets: Annotated[Int64s, 3]  # [word, cta, access]: a bit for each of TRACKS_IN_A_WORD
     # A 16-bit write to tensor memory may or may not change the cell's upper half.
     has_doubts: bool = False
     doubted: NDArray[np.uint16]  # [line]: a mask of such bytes
@@ -99,6 +101,7 @@ def new_shadow(ctas: int, bytes_per_cta: int, tensor_start: int) -> Shadow:
         column_stamps=untouched((tracks, STRIPES_IN_A_LANE), np.int32),
         tracks=Records(Track, tracks),
         track_numbers=np.zeros((ctas, marked_accesses, agents), np.int32),
+        track_sets=np.zeros((-(-tracks // TRACKS_IN_A_WORD), ctas, marked_accesses), np.int64),
         doubted=np.zeros(lines, np.uint16),
         doubted_cells=untouched((lines * LINE_BYTES // 4,), np.uint32),
     )
@@ -113,6 +116,7 @@ def clear_marks(shadow: Shadow) -> None:
         erase(shadow.block_stamps[index])
         erase(shadow.column_stamps[index])
         shadow.track_numbers[track.cta, track.access, track.agent] = 0
+        shadow.track_sets[index // TRACKS_IN_A_WORD, track.cta, track.access] = 0
     shadow.track_count = 0
     if shadow.has_doubts:
         erase(shadow.doubted)
@@ -127,6 +131,14 @@ def site_of(mark: int) -> int:
 @inlined
 def first_byte(line: int, mask: int) -> int:
     return line * LINE_BYTES + lowest_bit(mask)
+
+
+@inlined
+def stamp_near(shadow: Shadow, index: int, line: int) -> int:
+    """Returns a stamp that a track's mark on a line of its CTA does not exceed."""
+    if line >= shadow.tensor_line:
+        return shadow.tracks[index].latest_stamp
+    return int(shadow.block_stamps[index, line >> _BLOCK_SHIFT])
 
 
 @inlined
@@ -221,6 +233,8 @@ def _track_for(shadow: Shadow, cta: int, access: Access, agent: int) -> int:
         track.cta, track.access, track.agent, track.role = cta, access, agent, role_of(agent)
         track.first_line, track.end_line = shadow.lines_per_cta, 0
         track.repeated = track.stored_mark = track.owed_mark = 0
+        word, bit = divmod(shadow.track_count, TRACKS_IN_A_WORD)
+        shadow.track_sets[word, cta, access] |= 1 << bit
         shadow.track_count += 1
         shadow.track_numbers[cta, access, agent] = shadow.track_count
     return int(shadow.track_numbers[cta, access, agent] - 1)

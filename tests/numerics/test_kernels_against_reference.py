@@ -199,3 +199,18 @@ def test_short_blocks_of_fp8_such_as_a_fit_may_find(block_size):
     addresses = a.ctypes.data, b.ctypes.data, 0, d.ctypes.data, 0, 0, 0
     assert multiply_tile(plan_for(recipe)[0], workspace(), *addresses, 32, 32, 32, 0, 0, 0)
     assert d[0].tolist() == [reference.dot(recipe, a[0].tolist(), x.tolist(), 0) for x in b.T]
+
+
+@pytest.mark.parametrize("types", ["e4m3.e4m3", "e5m2.e5m2", "e4m3.e5m2"])
+def test_fp8_products_of_either_sign_are_cut_toward_zero(types):
+    """C runs through every size at which some bits of the products are cut, and beyond."""
+    form = tcsim.isa.parse(f"wgmma.mma_async.sync.aligned.m64n32k32.f32.{types}")
+    rng, chip = np.random.default_rng(0), find_target("sm_90a")
+    a, b = rng.integers(0, 0x7C, (2, 32, 32)) | rng.integers(0, 2, (2, 32, 32)) << 7
+    a[rng.random(a.shape) < np.linspace(0, 1, 32)[:, None]] = 0x80  # ever more zeros in each row
+    exponents = rng.permuted(np.tile([*range(-40, 50, 3), -90, 119], (32, 1)), axis=1)
+    c = np.float32(rng.choice([-1.25, 1.75], (32, 32)) * 2.0**exponents)
+    d = tcsim.matmul(typed(a, form.a), typed(b, form.b), c, target=chip, instruction=form)
+    raw = {"a": a, "b": b, "c": bits(c)}
+    expected = [through_reference(form, chip, raw, *place) for place in np.ndindex(32, 32)]
+    assert bits(d).ravel().tolist() == expected

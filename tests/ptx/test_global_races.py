@@ -254,6 +254,14 @@ def test_a_dependent_launch_waits_for_the_output_before_it(body, is_early):
     assert launch(source(body), x)[0].findings == []
 
 
+def test_an_atomic_counts_as_output_however_many_reads_follow_it():
+    x = np.zeros(256, np.uint32)
+    counts = "@leader red.global.add.u32 [x], 1; bar.sync 0; ld.volatile.global.b32 r0, [x];"
+    first, _ = launch(source(counts), x, threads=128)
+    [found] = launch(source("ld.global.b32 r0, [x];"), x, after=first)[0].findings
+    assert found.rule == "early-dependent-access"
+
+
 @pytest.mark.parametrize(("offset", "is_in_a_gap"), [(12, False), (16, True), (32, False)])
 def test_a_store_between_the_rows_of_a_view(offset, is_in_a_gap):
     view = np.zeros((4, 8), np.uint32)[:, :4]

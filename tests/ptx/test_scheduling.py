@@ -6,6 +6,7 @@ import pytest
 
 from support import ptxas
 from support.kernels import BULK_LOAD, WGMMA, descriptor, init, launch, source, tagged, wait
+from tcsim.ptx.host.clusters import ClusterMemory
 
 ARRIVE = "mbarrier.arrive.shared.b64 _, [bar];"
 EXPECT = "mbarrier.arrive.expect_tx.shared.b64 _, [bar], 16;"
@@ -139,3 +140,39 @@ def test_the_laps_of_a_bare_spin_are_counted_though_they_do_not_run(loop):
     (bare, _), (counted, laps) = run(""), run("add.u32 r1, r1, 1;")
     assert laps > 10
     assert counted - bare == laps
+
+
+@pytest.mark.parametrize(("pending", "rules"), [(0, []), (1, ["early-accumulator-read"])])
+def test_an_accumulator_is_pending_until_the_last_wgmma_of_its_chain(pending, rules):
+    step = f"{WGMMA} {{r0, r1, r2, r3}}, q0, q0, 0, 1, 1, 0, 0; wgmma.commit_group.sync.aligned;"
+    text = source(f"""st.shared.v4.b32 [own], {{0, 0, 0, 0}}; fence.proxy.async; bar.sync 0;
+        {descriptor("q0", 8 << 16 | 16 << 32)} wgmma.fence.sync.aligned;
+        {step}
+        {step}
+        {step} //~
+        wgmma.wait_group.sync.aligned {pending}; st.global.b32 [out], r2;""")
+    findings = launch(text, threads=128)[0].findings
+    assert [found.rule for found in findings] == rules
+    assert all(list(found.related_lines) == tagged(text, "//~") for found in findings)
+
+
+@pytest.mark.parametrize("before", ["", "elect.sync _|p2, -1;"])
+def test_turns_that_are_skipped_count_as_those_that_a_replay_runs(before, monkeypatch):
+    """Lanes spin or are held back while the rest of their warp waits for them."""
+    waits = f"{{ @!leader bra skip; {ARRIVE} {wait('r1')} skip: }}"
+    others = f"{{ setp.ne.u32 p0, t, 40; @p0 bra skip; {ARRIVE} {wait('r1')} skip: }}"
+    text = source(f"""{init(2)} bar.sync 0; mov.b32 r0, 0;
+        loop: {before} and.b32 r1, r0, 1; {waits} {others}
+        add.u32 r0, r0, 1; setp.lt.u32 p0, r0, 5; @p0 bra loop;
+        mov.u32 r2, %clock; st.global.b32 [out], r2;""")
+    result, clocks = launch(text)
+    serve = ClusterMemory.serve
+
+    def serve_as_a_replay(memory, *given):
+        serve(memory, *given)
+        memory.cluster.is_replayed = True
+
+    monkeypatch.setattr(ClusterMemory, "serve", serve_as_a_replay)
+    replayed, replayed_clocks = launch(text)
+    assert result.completed
+    assert (result, clocks.tolist()) == (replayed, replayed_clocks.tolist())

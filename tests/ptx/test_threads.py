@@ -8,8 +8,7 @@ import pytest
 import tcsim
 from support import ptxas
 from support.kernels import CLUSTER_SYNC, init, launch, source, wait
-from tcsim.ptx.host import grid, runner
-from tcsim.ptx.host.auditor import Auditor
+from tcsim.ptx.host import runner
 
 CTA = "mov.u32 r0, %ctaid.x;"
 # Early CTAs work longest, so that on several threads the later ones finish first.
@@ -44,21 +43,6 @@ KERNELS = {
 }
 
 
-@pytest.fixture
-def on_threads(monkeypatch):
-    """Runs a call on that many threads, however short it is."""
-    monkeypatch.setattr(grid, "_ALONE_FOR", 0)
-
-    def run(count, call):
-        before = tcsim.set_threads(count)
-        try:
-            return call()
-        finally:
-            tcsim.set_threads(before)
-
-    return run
-
-
 @pytest.mark.parametrize("name", KERNELS)
 def test_no_result_depends_on_the_thread_count(name, on_threads):
     def run():
@@ -80,49 +64,6 @@ def test_findings_come_in_the_order_of_the_grid(on_threads):
     assert "CTA (7, 0, 0)" in result.findings[0].message
     with pytest.raises(tcsim.FindingError, match=r"CTA \(7, 0, 0\)"):
         on_threads(4, lambda: launch(text, grid=40, on_finding="raise"))
-
-
-# Each CTA reads all of x's first lines, and reads and updates its own part of y, again and again.
-LONG = f"""{CTA} mov.b32 r2, 0; mad.wide.u32 q0, r0, 256, out; mad.wide.u32 q1, t, 4, x;
-    again: ld.global.b32 r3, [mine]; ld.global.b32 r4, [q0]; add.u32 r4, r4, r3;
-    st.global.b32 [q0], r4; add.u32 r2, r2, 1; setp.lt.u32 p0, r2, 1500; @p0 bra again;"""
-ENDINGS = {
-    "nothing": ("", False),
-    "all store one value, and then read it": (
-        "st.global.b32 [q1 + 65536], t; ld.global.b32 r5, [q1 + 65536]; st.shared.b32 [own], r5;",
-        False,
-    ),
-    "the first writes what all read": ("setp.eq.u32 p0, r0, 0; @p0 st.global.b32 [mine], t;", True),
-    "the last writes what all read": ("setp.eq.u32 p0, r0, 39; @p0 st.global.b32 [mine], t;", True),
-    "the others store one value where the first reads": (
-        """setp.eq.u32 p0, r0, 0; @p0 ld.global.b32 r4, [q1 + 65536];
-        @!p0 st.global.b32 [q1 + 65536], t; st.shared.b32 [own], r4;""",
-        True,
-    ),
-    "a warp overwrites what another has read": (
-        """mad.wide.u32 q2, r0, 4, x; @!low ld.global.b32 r4, [q2 + 65536];
-        setp.eq.u32 p0, r0, 20; and.pred p0, p0, leader; @p0 st.global.b32 [q2 + 65536], r2;
-        st.shared.b32 [own], r4;""",
-        True,
-    ),
-}
-
-
-@pytest.mark.parametrize("ending", ENDINGS)
-def test_reads_that_are_audited_early_change_no_verdict(on_threads, monkeypatch, ending):
-    (text, races), taken, take = ENDINGS[ending], [], Auditor.take_early_reads
-
-    def noted(auditor, journal, state):
-        take(auditor, journal, state)
-        taken.append(0 in journal.entries.column("stretch_count")[: journal.entry_count])
-
-    monkeypatch.setattr(Auditor, "take_early_reads", noted)
-    monkeypatch.setattr(runner, "_MOST_BYTES_IN_ORDER", 1000)
-    for count in (1, 4):
-        result, y = on_threads(count, lambda: launch(source(LONG + text), grid=40))
-        assert {found.rule for found in result.findings} == ({"race"} if races else set())
-        assert races or y[64:128].tolist() == [1500 * (4 * thread + 1) for thread in range(64)]
-    assert any(taken)
 
 
 def test_clusters_really_run_side_by_side(on_threads, monkeypatch):

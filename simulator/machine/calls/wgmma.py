@@ -71,9 +71,7 @@ class _Warpgroup:
 
     def __post_init__(self) -> None:
         uses = Records(RegisterUse, len(Operand))
-        self.record = wgmma.Warpgroup(
-            registers=mma.new_addresses(), uses=uses, uses_per_warp=len(uses)
-        )
+        self.record = wgmma.new_warpgroup(mma.new_addresses(), uses, len(uses))
 
 
 def _warpgroup_of(call: Call) -> _Warpgroup:

@@ -79,6 +79,8 @@ def _commit_group(state: State, warp: int, role: Role) -> None:
 @internal
 def _wait_group(state: State, warp: int, role: Role, pending: int, site: int) -> None:
     queue, known = _working_queue(warp, role), state.clocks.known[Clock.ORDERED, warp]
-    known[queue] = max(known[queue], state.clocks.groups[queue_of(warp, role), pending])
+    clocks.learn_stamp(
+        state.clocks, known, queue, state.clocks.groups[queue_of(warp, role), pending]
+    )
     if role == Role.MMA:
         state.fences[warp].has_waited, state.fences[warp].wait_site = True, site

@@ -305,8 +305,9 @@ def _check_waiters(state: State, issuer: Issuer, index: int) -> None:
 def may_still_wait(state: State, known: Int32s, warp: int, visit: Visit) -> bool:
     """Returns whether a clock knows of nothing that has followed a warp's wait."""
     # A wgmma needs all four warps, so one that has finished vouches for the waits of them all.
-    after_its_wgmma = state.has_wgmma and known[wgmma_queue_of(warp)] >= visit.wgmma_stamp
-    return bool(known[warp] < visit.stamp and not after_its_wgmma)
+    finished_wgmma = clocks.stamp_in(state.clocks, known, wgmma_queue_of(warp))
+    after_its_wgmma = state.has_wgmma and finished_wgmma >= visit.wgmma_stamp
+    return clocks.stamp_in(state.clocks, known, warp) < visit.stamp and not after_its_wgmma
 
 
 @inlined
@@ -327,13 +328,15 @@ def try_wait(
     phase, now = state.mbarriers[index].phase, state.clocks.now
     if phase % 2 == parity:
         return False
+    visit = _visit(state, index, issuer.cta, issuer.warp)
+    is_news = issuer.warps > 1 or not (visit.has_waited and visit.phases_seen == phase)
     for warp in range(issuer.agent, issuer.agent + issuer.warps):
-        clocks.acquire(state.clocks, index, warp)
+        if is_news:
+            clocks.acquire(state.clocks, index, warp)
         if reaches_peers:
             clocks.take_up_offers(state.clocks, warp)
-    visit = _visit(state, index, issuer.cta, issuer.warp)
     # A wait of a whole `Machine` stands for whichever of its warps go on to use the result.
-    if issuer.warps == 1 and not (visit.has_waited and visit.phases_seen == phase):
+    if is_news and issuer.warps == 1:
         visit.has_waited, visit.phases_seen, visit.site = True, phase, issuer.site
         visit.stamp, visit.wgmma_stamp = now[issuer.agent], now[wgmma_queue_of(issuer.agent)]
     return True

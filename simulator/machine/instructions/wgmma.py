@@ -14,7 +14,7 @@ from tcsim.machine.agents import wgmma_queue_of
 from tcsim.machine.causes import Cause
 from tcsim.machine.clocks import end_stamp
 from tcsim.machine.faults import Access, Issuer, Operand, is_stopped, report
-from tcsim.machine.fragments import Placement
+from tcsim.machine.fragments import IN_ARRAYS, Placement
 from tcsim.machine.instructions import mma
 from tcsim.machine.instructions.memory_operands import (
     MemoryOperand,
@@ -35,7 +35,8 @@ from tcsim.machine.registers import (
 from tcsim.machine.rules import Rule
 from tcsim.machine.state import State
 from tcsim.machine.transfer import matrix_of, negate, signs_of
-from tcsim.numerics.jit import internal
+from tcsim.numerics.jit import inlined, internal
+from tcsim.numerics.raw import copy_bytes, part, same_bytes, start_of
 from tcsim.numerics.records import Int32s, Record, Records
 from tcsim.numerics.routines import routine
 
@@ -64,6 +65,20 @@ class Plan(Record):
     input_uses: Int32s  # indexes of each warp's `RegisterUse`s
     accumulator_uses: Int32s
     shape: int  # equal for wgmmas that may pass an accumulator on without waiting
+    can_chain: bool  # see `Chain`
+
+
+class Chain(Record):
+    """A run of wgmmas on one accumulator, whose registers nothing else has touched meanwhile.
+
+    Only the first checks and lends them. The latest one's stamp and site are owed to their uses.
+    """
+
+    rows: Int32s
+    count: int = 0  # of the rows, or zero if there is no chain
+    shape: int = 0
+    owed_stamp: int = 0  # or zero
+    owed_site: int = 0
 
 
 class Warpgroup(Record):
@@ -72,6 +87,14 @@ class Warpgroup(Record):
     registers: mma.RegisterAddresses
     uses: Records[RegisterUse]  # [warp, register]; a `Machine` has those of the first warp only
     uses_per_warp: int
+    chain: Chain
+
+
+def new_warpgroup(
+    registers: mma.RegisterAddresses, uses: Records[RegisterUse], uses_per_warp: int
+) -> Warpgroup:
+    chain = Chain(rows=np.zeros(uses_per_warp, np.int32))
+    return Warpgroup(registers=registers, uses=uses, uses_per_warp=uses_per_warp, chain=chain)
 
 
 @lru_cache(maxsize=1024)
@@ -85,15 +108,17 @@ def prepare(
         inputs += placement.uses(Operand.A)
     else:
         tiles.insert(0, _tile(form, target, Operand.A, a, given.transpose_a, given.negate_a))
-    negates_registers = given.negate_a and a is None
+    negates_registers, accumulator = given.negate_a and a is None, placement.uses(Operand.D)
+    are_distinct = len({*accumulator} - {*inputs}) == len(accumulator)
     return Plan(
         product=mma.prepare(form, target, (given.selector,), placement, a is None),
         tiles=Records.of(MemoryOperand, tiles),
         register_a_signs=signs_of(form.a.sign_mask, form.a.itemsize) if negates_registers else 0,
         register_a_bytes=form.m * form.stored_k * form.a.itemsize,
         input_uses=np.array(inputs, np.int32),
-        accumulator_uses=np.array(placement.uses(Operand.D), np.int32),
+        accumulator_uses=np.array(accumulator, np.int32),
         shape=form.n << 16 | form.k,
+        can_chain=are_distinct and placement != IN_ARRAYS,
     )
 
 
@@ -109,22 +134,42 @@ def _tile(
 def run(state: State, issuer: Issuer, plan: Plan, warpgroup: Warpgroup, adds: bool) -> None:
     """Issues one wgmma for the issuer's four warps. It adds C only if `adds`."""
     queue, product, registers = wgmma_queue_of(issuer.agent), plan.product, warpgroup.registers
+    if not _continues(warpgroup.chain, plan):
+        end_chain(warpgroup)
     _check_registers(state, issuer, plan, warpgroup)
     check_reads(state, issuer, plan.tiles, queue, 0)
     if is_stopped(issuer):
         return
-    part = product.parts[0]
-    mma.gather_inputs(issuer, product, part, registers)
+    mma.gather_inputs(issuer, product, product.parts[0], registers)
     negate(matrix_of(issuer, Operand.A), plan.register_a_bytes, plan.register_a_signs)
     for index in range(len(plan.tiles)):
         tile = plan.tiles[index]
         regions.gather(state, issuer, tile.region, matrix_of(issuer, tile.operand))
         negate(matrix_of(issuer, tile.operand), tile.size, tile.signs)
-    if not mma.accumulate(issuer, product, part, registers, adds):
+    if not mma.accumulate(issuer, product, product.parts[0], registers, adds):
         return
     record_reads(state, issuer, plan.tiles, queue)
     _lend_registers(state, issuer, plan, warpgroup, queue)
     end_stamp(state.clocks, queue)
+
+
+@inlined
+def _continues(chain: Chain, plan: Plan) -> bool:
+    rows = plan.accumulator_uses
+    is_alike = plan.can_chain and chain.count == len(rows) and chain.shape == plan.shape
+    return is_alike and same_bytes(start_of(chain.rows), start_of(rows), 4 * len(rows))
+
+
+@routine
+def end_chain(warpgroup: Warpgroup) -> None:
+    """Brings the uses of the warpgroup's registers up to date, so that others may look at them."""
+    chain = warpgroup.chain
+    if chain.owed_stamp:
+        for first in range(0, len(warpgroup.uses), warpgroup.uses_per_warp):
+            for row in part(chain.rows, 0, chain.count):
+                use = warpgroup.uses[first + row]
+                use.stamp, use.site = chain.owed_stamp, chain.owed_site
+    chain.count = chain.owed_stamp = 0
 
 
 @internal
@@ -137,6 +182,8 @@ def _check_registers(state: State, issuer: Issuer, plan: Plan, warpgroup: Warpgr
             use = warpgroup.uses[first + row]
             unfenced |= lacks_a_fence(state, warp, use)
             check_read(state, issuer, warp, use, row)
+        if warpgroup.chain.count:
+            continue
         for row in plan.accumulator_uses:
             use = warpgroup.uses[first + row]
             unfenced |= lacks_a_fence(state, warp, use)
@@ -150,9 +197,16 @@ def _check_registers(state: State, issuer: Issuer, plan: Plan, warpgroup: Warpgr
 def _lend_registers(
     state: State, issuer: Issuer, plan: Plan, warpgroup: Warpgroup, queue: int
 ) -> None:
-    stamp = state.clocks.now[queue]
+    stamp, chain, rows = state.clocks.now[queue], warpgroup.chain, plan.accumulator_uses
     for first in range(0, len(warpgroup.uses), warpgroup.uses_per_warp):
         for row in plan.input_uses:
             lend(warpgroup.uses[first + row], Usage.INPUT, queue, stamp, issuer.site, plan.shape)
-        for row in plan.accumulator_uses:
+        if chain.count:
+            continue
+        for row in rows:
             lend(warpgroup.uses[first + row], Usage.RESULT, queue, stamp, issuer.site, plan.shape)
+    if chain.count:
+        chain.owed_stamp, chain.owed_site = stamp, issuer.site
+    elif plan.can_chain:
+        chain.count, chain.shape = len(rows), plan.shape
+        copy_bytes(start_of(chain.rows), start_of(rows), 4 * len(rows))

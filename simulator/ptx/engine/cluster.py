@@ -69,6 +69,10 @@ class Warp(Record):
     # While it does nothing but spin on that wait: the instructions in a lap, and the phase.
     lap: int = 0
     awaited_phase: int = 0
+    # While its turns complete no instruction: `Scheduler.events` then, and what such a turn does.
+    idle_since: int = NOWHERE
+    idle_steps: int = 0
+    oldest_held: int = NOTHING_HELD
     awaited_columns: int = 0  # of tensor memory, while there is no room for them
     has_parted: bool = False  # its lanes have failed to meet at an instruction that expects all
     issuing_lanes: int = 0  # those with tcgen05 work that they have not committed
@@ -128,7 +132,7 @@ class Flags(Record):
     hosts: Int64s = empty()  # [flag]
     # [flag, whether for other CTAs, warp]: the number of the warp's latest snapshot there
     releases: Annotated[Int32s, 3] = empty()
-    snapshots: Annotated[Int32s, 4] = empty()  # [warp, number in a ring, clock, agent]
+    snapshots: Annotated[Int32s, 4] = empty()  # [warp, number in a ring, clock, column]
     fences: Int32s = empty()  # [warp]: the snapshot of its last fence before the current write
 
 
@@ -172,7 +176,8 @@ class Scheduler(Record):
     next_warp: int = 0
     turn_left: int = 0  # instructions, if that warp's turn was interrupted
     steps: int = 0  # since Python last had a look
-    idle_rounds: int = 0  # since anything happened that could let a waiting warp go on
+    events: int = 0  # counts what has happened that could let a waiting warp go on
+    idle_rounds: int = 0  # since the last event
     stuck_rounds: int = 0  # the same, but a flag that is polled may yet change
     repeated_polls: int = 0  # of one place in global memory
     # Instructions that would complete an mbarrier's phase; see `turns.hold_back`.

@@ -10,7 +10,7 @@ from tcsim.isa.targets import WARP_SIZE
 from tcsim.machine import clocks
 from tcsim.machine.address_space import Space, window_of
 from tcsim.machine.causes import Cause
-from tcsim.machine.clocks import Clock
+from tcsim.machine.clocks import Clock, finished_for, stamp_in
 from tcsim.machine.faults import report
 from tcsim.numerics.jit import inlined, internal
 from tcsim.numerics.raw import erase, mixed, part
@@ -106,16 +106,14 @@ def observe_all(
 @internal
 def _find_fences(cluster: Cluster, warp: Warp) -> None:
     """Fills `Flags.fences`. One warp may fence, and another write the flag after a barrier."""
-    flags, total = cluster.flags, 0
-    known, depth = (
-        cluster.state.clocks.known[Clock.ORDERED, warp.issuer.agent],
-        flags.snapshots.shape[1],
-    )
+    flags, total, every = cluster.flags, 0, cluster.state.clocks
+    depth = flags.snapshots.shape[1]
     for index in range(len(cluster.warps)):
         other = cluster.warps[index]
         agent, number = other.issuer.agent, other.gpu_release
         while number > max(other.cta_release - depth, 0):
-            if flags.snapshots[index, number % depth, Clock.ORDERED, agent] <= known[agent]:
+            fenced = stamp_in(every, flags.snapshots[index, number % depth, Clock.ORDERED], agent)
+            if fenced <= finished_for(every, warp.issuer.agent, agent):
                 break
             number -= 1
         flags.fences[index] = number
@@ -164,12 +162,13 @@ def _observe(cluster: Cluster, warp: Warp, address: int, host: int, acquires: Re
 @routine
 def known_node(cluster: Cluster, warp: Warp, only_acquired: bool) -> int:
     """Returns the releases that the warp has seen itself, or has heard of from other warps."""
-    known, node = cluster.state.clocks.known[Clock.ORDERED, warp.issuer.agent], NOTHING
+    node = NOTHING
     for index in range(len(cluster.warps)):
         other = cluster.warps[index]
         address = other.acquisition
+        known = finished_for(cluster.state.clocks, warp.issuer.agent, other.issuer.agent)
         while address and index != warp.index:
-            if _acquisition_at(address).stamp <= known[other.issuer.agent]:
+            if _acquisition_at(address).stamp <= known:
                 break
             address = _acquisition_at(address).earlier
         if address and _has_room(cluster, warp):
@@ -213,7 +212,8 @@ def _new_release(cluster: Cluster) -> int:
     for index in range(len(fences)):
         known = snapshots[index, fences[index] % snapshots.shape[1], Clock.ORDERED]
         for number in range(len(stamps) if fences[index] else 0):
-            stamps[number] = max(stamps[number], known[cluster.global_agents[number]])
+            stamp = stamp_in(cluster.state.clocks, known, cluster.global_agents[number])
+            stamps[number] = max(stamps[number], stamp)
     return node
 
 

@@ -9,7 +9,7 @@ from tcsim.machine import lane_vectors
 from tcsim.machine.accesses import is_in_an_input, void_of
 from tcsim.machine.address_space import Space, window_of
 from tcsim.machine.agents import Role, role_of
-from tcsim.machine.clocks import Clock
+from tcsim.machine.clocks import Clock, finished_for, stamp_in
 from tcsim.numerics.jit import inlined
 from tcsim.numerics.raw import bit_count, lowest_bit, part, start_of
 from tcsim.numerics.routines import routine
@@ -120,7 +120,7 @@ def finish_async(
     stamps = part(journal.stamps, entry.first_known, entry.known_count)
     for number in range(len(stamps)):
         other = cluster.global_agents[number]
-        known = ordered[other] | visible[other] << VISIBLE_SHIFT
+        known = stamp_in(clocks, ordered, other) | stamp_in(clocks, visible, other) << VISIBLE_SHIFT
         keeps_its_order = other == own or (other == agent and role_of(agent) == Role.BULK_WRITE)
         stamps[number] = _ALL_OF_IT if keeps_its_order else known
     journal.stamp_count += entry.known_count
@@ -145,8 +145,9 @@ def _number_of(cluster: Cluster, agent: int) -> int:
 
 @inlined
 def _follows_the_grid_wait(cluster: Cluster, warp: Warp) -> bool:
-    known, follows = cluster.state.clocks.known[Clock.ORDERED, warp.issuer.agent], False
+    follows = False
     for index in range(len(cluster.warps)):
         other = cluster.warps[index]
-        follows |= 0 < other.grid_wait_stamp <= known[other.issuer.agent]
+        known = finished_for(cluster.state.clocks, warp.issuer.agent, other.issuer.agent)
+        follows |= 0 < other.grid_wait_stamp <= known
     return follows or warp.grid_wait_stamp > 0

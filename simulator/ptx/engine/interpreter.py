@@ -10,7 +10,7 @@ from tcsim.numerics.raw import call, lowest_bit, part
 from tcsim.numerics.records import Code
 from tcsim.numerics.routines import routine
 from tcsim.ptx.engine import lifetime, unwritten
-from tcsim.ptx.engine.cluster import NOTHING_HELD, NOTHING_RELEASED, Cluster, Pause, Warp
+from tcsim.ptx.engine.cluster import NOTHING_HELD, NOTHING_RELEASED, NOWHERE, Cluster, Pause, Warp
 from tcsim.ptx.engine.operands import register, set_lanes, true_lanes
 from tcsim.ptx.engine.ops import OUTCOME_BITS, UNGUARDED, Company, Op, OpKind, Outcome, Watch
 from tcsim.ptx.engine.turns import note_progress
@@ -72,10 +72,8 @@ def _run_rounds(cluster: Cluster) -> Status:
     while status == Status.RUNNING and scheduler.steps < _SLICE:
         while scheduler.next_warp < len(cluster.warps):
             warp = cluster.warps[scheduler.next_warp]
-            if warp.lap and not scheduler.turn_left and _would_spin_again(cluster, warp):
-                warp.executed += warp.lap
-                scheduler.steps += warp.lap + 1
-            elif (warp.live or scheduler.turn_left) and not _take_turn(cluster, warp):
+            is_due = scheduler.turn_left or (warp.live and not _skip_turn(cluster, warp))
+            if is_due and not _take_turn(cluster, warp):
                 return Status.INTERRUPTED
             if warp.executed > cluster.instruction_limit:
                 return Status.OVER_LIMIT
@@ -86,9 +84,21 @@ def _run_rounds(cluster: Cluster) -> Status:
 
 
 @inlined
-def _would_spin_again(cluster: Cluster, warp: Warp) -> bool:
-    """Returns whether a spinning warp's turn would change nothing, so that it need only count."""
-    return is_as_it_was(cluster.state, warp.issuer, warp.awaited_mbarrier, warp.awaited_phase)
+def _skip_turn(cluster: Cluster, warp: Warp) -> bool:
+    """Only counts a turn that would repeat the warp's last, and returns whether it is one."""
+    scheduler = cluster.scheduler
+    if warp.lap:
+        if not is_as_it_was(cluster.state, warp.issuer, warp.awaited_mbarrier, warp.awaited_phase):
+            return False
+        warp.executed += warp.lap
+        scheduler.steps += warp.lap + 1
+        return True
+    may_give_up = scheduler.stuck_rounds > _PATIENCE // 2
+    if warp.idle_since != scheduler.events or warp.oldest_held <= scheduler.released or may_give_up:
+        return False
+    scheduler.oldest_held = min(scheduler.oldest_held, warp.oldest_held)
+    scheduler.steps += warp.idle_steps
+    return True
 
 
 @inlined
@@ -118,8 +128,11 @@ def _take_turn(cluster: Cluster, warp: Warp) -> bool:
     scheduler, log, ops, outcomes = cluster.scheduler, cluster.log, cluster.ops, cluster.outcomes
     journal, ran = cluster.journal, Outcome.RAN | 1 << OUTCOME_BITS + warp.issuer.warp
     step = _TURN - scheduler.turn_left if scheduler.turn_left else 0
+    executed, reports, events = warp.executed, log.reports, NOWHERE
     if not scheduler.turn_left:
         warp.stalled = warp.lap = 0
+        warp.idle_since, warp.oldest_held = NOWHERE, NOTHING_HELD
+        events = NOWHERE if cluster.is_replayed else scheduler.events
     while step < _TURN:
         if log.count or journal.is_full:
             scheduler.turn_left = _TURN - step
@@ -127,6 +140,11 @@ def _take_turn(cluster: Cluster, warp: Warp) -> bool:
         if warp.diverged and not _choose_lanes(warp):
             scheduler.turn_left = 0
             scheduler.steps += step + 1
+            # A fault of lanes that wait is counted again in each turn.
+            if log.reports != reports and warp.exchanging:
+                warp.lap = 0
+            if log.reports == reports and warp.executed == executed and not warp.deferred:
+                warp.idle_since, warp.idle_steps = events, step + 1
             return True
         op, present = ops[warp.pc], warp.present
         is_together = present == warp.live and not (warp.diverged or warp.stalled)

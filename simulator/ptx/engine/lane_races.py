@@ -9,7 +9,7 @@ from tcsim.isa.targets import WARP_SIZE
 from tcsim.machine.address_space import Space, is_shared, window_of
 from tcsim.machine.agents import Role, queue_of
 from tcsim.machine.causes import Cause
-from tcsim.machine.clocks import Clock
+from tcsim.machine.clocks import finished_for
 from tcsim.machine.faults import Access, report
 from tcsim.machine.footprints import LINE_BYTES, WHOLE_LINE
 from tcsim.machine.rules import Rule
@@ -64,7 +64,7 @@ def synchronise(cluster: Cluster, warp: Warp) -> None:
 @inlined
 def _awaited_copies(cluster: Cluster, warp: Warp) -> int:
     own = warp.issuer.agent
-    return int(cluster.state.clocks.known[Clock.ORDERED, own, queue_of(own, Role.SMALL_COPY)])
+    return finished_for(cluster.state.clocks, own, queue_of(own, Role.SMALL_COPY))
 
 
 @inlined

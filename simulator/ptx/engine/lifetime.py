@@ -1,7 +1,7 @@
 """The start and the end of a cluster, and of its threads."""
 
 from tcsim.machine import clocks
-from tcsim.machine.agents import Role, role_of
+from tcsim.machine.agents import Role
 from tcsim.machine.causes import Cause
 from tcsim.machine.clocks import Clock
 from tcsim.machine.faults import report
@@ -94,8 +94,8 @@ def check_exits(cluster: Cluster) -> None:
     for index in range(shadow.track_count):
         track = shadow.tracks[index]
         at_exit = cluster.state.clocks.completed[cta_slot(cluster, track.cta, EXITS), Clock.ORDERED]
-        role = role_of(track.agent)
-        if track.latest_stamp <= at_exit[track.agent] or Role.WARP < role < Role.BULK_COPY:
+        role, awaited = track.role, clocks.stamp_in(cluster.state.clocks, at_exit, track.agent)
+        if track.latest_stamp <= awaited or Role.WARP < role < Role.BULK_COPY:
             continue
         latest = 0
         for line in range(track.first_line, track.end_line):
@@ -157,6 +157,7 @@ def _reset(cluster: Cluster) -> None:
 def _reset_warp(cluster: Cluster, warp: Warp) -> None:
     for row in cluster.rows_to_clear:
         erase(register(warp, row))
+    warp.warpgroup.chain.count = warp.warpgroup.chain.owed_stamp = 0
     for row in cluster.watched_rows:
         warp.uses[row].usage = Usage.IDLE
     if warp.has_taints:

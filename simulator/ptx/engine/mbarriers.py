@@ -128,7 +128,7 @@ def wait(cluster: Cluster, warp: Warp, op: Wait, active: int) -> int:
             elif warp.awaited_mbarrier == index:
                 warp.awaited_pc = NOWHERE
         results[lane] = passed
-    is_alone = waits == 1 and active == warp.live and not cluster.is_replayed
+    is_alone = waits == 1 and active | warp.exchanging == warp.live and not cluster.is_replayed
     is_own = warp.awaited_mbarrier != NO_MBARRIER and rank_of(address) == warp.issuer.cta
     if is_alone and is_own and warp.polling & active:
         warp.lap = _lap(cluster, warp.pc, op.result)

@@ -16,6 +16,7 @@ from tcsim.ptx.engine.operands import has_lane
 def note_progress(cluster: Cluster) -> None:
     """Notes that something has happened which may let a waiting warp go on."""
     cluster.scheduler.idle_rounds = cluster.scheduler.stuck_rounds = 0
+    cluster.scheduler.events += 1
 
 
 @inlined
@@ -86,6 +87,7 @@ def hold_back(
         scheduler.released = NOTHING_RELEASED
         return False
     scheduler.oldest_held = min(scheduler.oldest_held, oldest)
+    warp.oldest_held = min(warp.oldest_held, oldest)
     # The lanes that skip it stay too, whether a predicate or a branch has them skip it.
     warp.polling &= ~warp.present
     warp.stalled |= warp.live & ~warp.polling

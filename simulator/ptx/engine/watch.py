@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tcsim.machine.instructions.wgmma import end_chain
 from tcsim.machine.registers import (
     RegisterUse,
     Usage,
@@ -27,6 +28,8 @@ def watch(cluster: Cluster, warp: Warp, op: Op) -> None:
 
     A move only renames, as ptxas sees it, so a pending result stays pending in its copy.
     """
+    if warp.warpgroup.chain.count:
+        end_chain(warp.warpgroup)
     state, issuer, moved = cluster.state, warp.issuer, _NO_ROW
     offsets = view(op.rows, op.result_count + op.source_count, np.int32)
     issuer.site = warp.pc

@@ -11,7 +11,7 @@ from tcsim.machine.agents import AGENTS_PER_CTA
 from tcsim.machine.faults import FaultLog, Issuer, new_log
 from tcsim.machine.footprints import LINE_BYTES
 from tcsim.machine.instructions.mma import RegisterAddresses, new_addresses
-from tcsim.machine.instructions.wgmma import Warpgroup
+from tcsim.machine.instructions.wgmma import new_warpgroup
 from tcsim.machine.registers import RegisterUse
 from tcsim.machine.state import State, new_state
 from tcsim.numerics.arrays import Array
@@ -196,7 +196,7 @@ class ClusterMemory:
                 group_issuer.warps = WARPGROUP_WARPS
                 self._issuers.append(group_issuer)
                 uses = self._uses.part(index * rows, WARPGROUP_WARPS * rows)
-                warpgroup = Warpgroup(registers=addresses, uses=uses, uses_per_warp=rows)
+                warpgroup = new_warpgroup(addresses, uses, rows)
             lanes = (1 << min(geometry.threads - number * WARP_SIZE, WARP_SIZE)) - 1
             warp = Warp(
                 index=index,
