@@ -8,8 +8,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from operator import or_
 
-from llvmlite import ir
-
 from tcsim.isa.targets import WARP_SIZE
 from tcsim.machine.footprints import LINE_BYTES, filling
 from tcsim.numerics.kernels.inline import emitted
@@ -21,6 +19,7 @@ from tcsim.numerics.kernels.vectors import (
     Value,
     Variable,
     branches,
+    lane_bits,
     loop,
 )
 
@@ -29,13 +28,8 @@ _LANES_IN_A_CACHE_LINE = 4
 _ACCESS_SIZES = *_VALUE_SIZES, LINE_BYTES, 2 * LINE_BYTES
 
 
-def _lane_bits(like: Value) -> Value:
-    bits = [1 << lane for lane in range(WARP_SIZE)]
-    return like.wrap(ir.Constant(ir.VectorType(I64, WARP_SIZE), bits))
-
-
 def _as_mask(found: Value) -> Value:
-    return found.select(_lane_bits(found), 0).folded(or_)
+    return found.select(lane_bits(found.builder), 0).folded(or_)
 
 
 @contextmanager
@@ -93,7 +87,7 @@ def holding(row: Value, mask: Value, value: Value) -> Value:
 @emitted
 def put(row: Value, lanes: Value, value: Value) -> None:
     """Gives those lanes a value."""
-    chosen = ~(_lane_bits(row) & lanes).equals(0)
+    chosen = ~(lane_bits(row.builder) & lanes).equals(0)
     row.store_where(chosen, value.spread(WARP_SIZE), row.load(I64, WARP_SIZE))
 
 
@@ -113,6 +107,23 @@ def stage(row: Value, size: Value, lanes: Value, staged: Value, stride: Value) -
     for case, width in _by_size(size, _VALUE_SIZES):
         with case, _each_lane(lanes) as (lane, place):
             (staged + place * stride).store((row + lane * 8).load(INTEGER_OF_BYTES[width], 0))
+
+
+@emitted
+def widen(values: Value, size: Value, count: Value, row: Value) -> None:
+    """Fills the first lanes of a row with unsigned values that lie end to end."""
+    for case, width in _by_size(size, _VALUE_SIZES):
+        with case:
+            found = values.load_first(INTEGER_OF_BYTES[width], WARP_SIZE, count)
+            row.store(found.to(I64, unsigned=True))
+
+
+@emitted
+def narrow(row: Value, size: Value, count: Value, values: Value) -> None:
+    """Does the reverse of `widen`."""
+    for case, width in _by_size(size, _VALUE_SIZES):
+        with case:
+            values.store_first(row.load(I64, WARP_SIZE).to(INTEGER_OF_BYTES[width]), count)
 
 
 @emitted

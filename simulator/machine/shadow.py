@@ -26,6 +26,8 @@ from tcsim.machine.footprints import (
     masks_at,
 )
 from tcsim.numerics.jit import inlined, internal
+from tcsim.numerics.kernels.inline import emitted
+from tcsim.numerics.kernels.vectors import I32, I64, Value, Variable, lane_numbers, loop
 from tcsim.numerics.raw import erase, lowest_bit, part, untouched
 from tcsim.numerics.records import Int32s, Int64s, Record, Records
 from tcsim.numerics.routines import routine
@@ -33,6 +35,7 @@ from tcsim.numerics.routines import routine
 SITE_BITS = 20
 STAMP_SHIFT = LINE_BYTES + SITE_BITS
 _BLOCK_SHIFT = 6  # a block has 2**6 lines, and a stage of a pipeline has whole blocks
+_BLOCKS_AT_ONCE = 8
 TRACKS_IN_A_WORD = 64
 _MAX_TRACKS = 8192  # a pair of CTAs cannot need as many
 
@@ -97,7 +100,9 @@ def new_shadow(ctas: int, bytes_per_cta: int, tensor_start: int) -> Shadow:
         written=np.zeros(lines, np.uint16),
         writers=untouched((lines,), np.int32),
         marks=untouched((tracks, lines_per_cta), np.int64),
-        block_stamps=untouched((tracks, (lines_per_cta >> _BLOCK_SHIFT) + 1), np.int32),
+        block_stamps=untouched(
+            (tracks, (lines_per_cta >> _BLOCK_SHIFT) + _BLOCKS_AT_ONCE), np.int32
+        ),
         column_stamps=untouched((tracks, STRIPES_IN_A_LANE), np.int32),
         tracks=Records(Track, tracks),
         track_numbers=np.zeros((ctas, marked_accesses, agents), np.int32),
@@ -155,9 +160,20 @@ def latest_stamp_near(shadow: Shadow, index: int, footprint: Footprint, origin: 
             is_touched = footprint.column_blocks >> block & 1
             latest = max(latest, shadow.column_stamps[index, block] * is_touched)
     else:
-        for block in range(first >> _BLOCK_SHIFT, (end - 1 >> _BLOCK_SHIFT) + 1):
-            latest = max(latest, shadow.block_stamps[index, block])
+        end_block = (end - 1 >> _BLOCK_SHIFT) + 1
+        latest = _greatest((shadow.block_stamps[index], first >> _BLOCK_SHIFT, end_block))
     return latest
+
+
+@emitted
+def _greatest(stamps: Value, first: Value, end: Value) -> Value:
+    """Returns the greatest of some stamps. The CPU could not predict the end of a plain loop."""
+    lanes = lane_numbers(first.builder, _BLOCKS_AT_ONCE).to(I32)
+    greatest = Variable(lanes.like(0))
+    with loop(first, end, _BLOCKS_AT_ONCE) as block:
+        found = (stamps + block * 4).load(I32, _BLOCKS_AT_ONCE)
+        greatest.set((lanes < (end - block).to(I32)).select(found, 0).max(greatest.get()))
+    return greatest.get().folded(Value.max).to(I64)
 
 
 @internal

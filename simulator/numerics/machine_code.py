@@ -28,13 +28,13 @@ class MachineCode(NamedTuple):
     callees: list[str]  # the symbols of the routines that must be loaded before it
 
 
-def _generator() -> Any:
+def code_generator() -> Any:
     return cpu_target.target_context.codegen()
 
 
 def entry_path(*key: object) -> Path:
     """Returns the cache's file for some code on this CPU. Processes never share an index."""
-    text = repr((*key, _generator().magic_tuple(), numba.config.BOUNDSCHECK))
+    text = repr((*key, code_generator().magic_tuple(), numba.config.BOUNDSCHECK))
     return cache_folder() / f"{hashlib.sha256(text.encode()).hexdigest()[:32]}{ENTRY_SUFFIX}"
 
 
@@ -44,7 +44,7 @@ def callees_of(module: binding.ModuleRef) -> list[str]:
 
 
 def new_module() -> ir.Module:
-    return _generator()._create_empty_module("tcsim")
+    return code_generator()._create_empty_module("tcsim")
 
 
 def compile_module(symbol: str, source: ir.Module, *linked: binding.ModuleRef) -> MachineCode:
@@ -56,9 +56,9 @@ def compile_module(symbol: str, source: ir.Module, *linked: binding.ModuleRef) -
         if not defined.is_declaration and defined.name != symbol:
             defined.linkage = "internal"
     module.verify()
-    passes, builder = _generator()._module_pass_manager(opt=2)
+    passes, builder = code_generator()._module_pass_manager(opt=2)
     passes.run(module, builder)
-    return MachineCode(_generator()._tm.emit_object(module), callees_of(module))
+    return MachineCode(code_generator()._tm.emit_object(module), callees_of(module))
 
 
 def from_cache(symbol: str) -> MachineCode | None:
@@ -75,7 +75,7 @@ def load(symbol: str, find: Callable[[str], MachineCode]) -> int:
     """Returns a function's address, once it and its callees are loaded. `find` gives their code."""
     with global_compiler_lock:
         if symbol not in _addresses:
-            code, engine = find(symbol), _generator()._engine._ee
+            code, engine = find(symbol), code_generator()._engine._ee
             for callee in code.callees:
                 load(callee, find)
             engine.add_object_file(binding.ObjectFileRef.from_data(code.content))

@@ -51,6 +51,14 @@ _NOT_HELD = Cause(
 )
 
 
+@inlined
+def holds_columns(state: State) -> bool:
+    held = 0
+    for cta in range(state.ctas):
+        held |= state.allocators[cta].held_blocks
+    return held != 0
+
+
 def leaks(state: State, sites: Sequence[Site]) -> Iterator[Notice]:
     """Yields a finding for each allocation that is still held when a kernel ends."""
     for cta in range(state.ctas):

@@ -25,13 +25,12 @@ from tcsim.numerics.arithmetic import (
 )
 from tcsim.numerics.kernels import coding, floors, steps
 from tcsim.numerics.kernels.coding import Reading
-from tcsim.numerics.kernels.vectors import I64, Value, has_fma, working_lanes
+from tcsim.numerics.kernels.vectors import CACHE_LINE_BYTES, I64, Value, has_fma, working_lanes
 from tcsim.numerics.machine_code import MachineCode
 
 KERNEL_ARGUMENTS = 8
 NARROW_COLUMNS = 8  # the N of mma.sync
 NEAREST_EVEN = 1
-_CACHE_LINE_BYTES = 64
 _LLVM_ROUNDING = {"toward_zero": 0, "nearest_even": NEAREST_EVEN, "up": 2, "down": 3}
 
 _DECODERS = "decode_a", "decode_b", "decode_scale_a", "decode_scale_b"
@@ -53,7 +52,7 @@ def kernel_address(emit: Callable[..., Value | None], *constants: Any) -> int:
     def compiled(symbol: str) -> MachineCode:
         module, used = machine_code.new_module(), len(signature(emit).parameters) - len(constants)
         function = ir.Function(module, ir.FunctionType(I64, [I64] * KERNEL_ARGUMENTS), symbol)
-        function.attributes.alignstack = _CACHE_LINE_BYTES  # or a spilt vector may straddle lines
+        function.attributes.alignstack = CACHE_LINE_BYTES  # or a spilt vector may straddle lines
         builder = ir.IRBuilder(function.append_basic_block())
         result = emit(*constants, *(Value(builder, x) for x in function.args[:used]))
         builder.ret(I64(0) if result is None else result.ir)

@@ -8,10 +8,12 @@ from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils
-from numba.core.registry import cpu_target
+
+from tcsim.numerics.machine_code import code_generator
 
 I1, I8, I16, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 16, 32, 64))
 FLOAT, DOUBLE = ir.FloatType(), ir.DoubleType()
+CACHE_LINE_BYTES = 64
 LANES = 32  # LLVM splits this into the registers that the CPU has
 
 Type = Any
@@ -32,7 +34,7 @@ def has_fma() -> bool:
 
 
 def _features() -> list[str]:
-    return str(cpu_target.target_context.codegen().magic_tuple()[-1]).split(",")
+    return str(code_generator().magic_tuple()[-1]).split(",")
 
 
 def _operator(integer: str, floating: str = "") -> Callable[["Value", "Value | float"], "Value"]:
@@ -261,6 +263,11 @@ def constant_table(builder: ir.IRBuilder, element: Type, entries: Sequence[int])
 
 def lane_numbers(builder: ir.IRBuilder, lanes: int) -> Value:
     return Value(builder, ir.Constant(ir.VectorType(I16, lanes), list(range(lanes))))
+
+
+def lane_bits(builder: ir.IRBuilder) -> Value:
+    """Returns each lane's own bit of a mask."""
+    return Value(builder, ir.Constant(ir.VectorType(I64, LANES), [1 << x for x in range(LANES)]))
 
 
 def call(builder: ir.IRBuilder, name: str, result: Type, arguments: Sequence[ir.Value]) -> Value:

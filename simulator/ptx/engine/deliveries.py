@@ -4,6 +4,7 @@ A copy happens when it is issued. Whatever could tell the difference is a findin
 """
 
 from tcsim.isa.targets import WARP_SIZE
+from tcsim.machine import lane_vectors
 from tcsim.machine.accesses import locate, touch_as_copy, void_of
 from tcsim.machine.address_space import in_rank, rank_of
 from tcsim.machine.agents import Role, queue_of
@@ -12,12 +13,11 @@ from tcsim.machine.faults import Access, report
 from tcsim.machine.footprints import LINE_BYTES, STRIPE_BYTES, fill_with_stripes, filling
 from tcsim.machine.instructions import mbarriers
 from tcsim.machine.instructions.mbarriers import NO_MBARRIER
-from tcsim.machine.lane_vectors import copy_line
 from tcsim.machine.state import State
 from tcsim.numerics.jit import inlined
 from tcsim.numerics.kernels.inline import emitted
 from tcsim.numerics.kernels.vectors import I32, I64, Value, loop
-from tcsim.numerics.raw import copy_bytes, peek, poke, start_of
+from tcsim.numerics.raw import copy_bytes, start_of
 from tcsim.numerics.records import Int32s, Record
 from tcsim.numerics.routines import routine
 from tcsim.ptx.engine import global_memory
@@ -67,14 +67,14 @@ def _copy_pieces(state: State, pieces: Pieces, host: int, from_staging: bool) ->
         place = host + _offset_of(offsets, index)
         target, source = (place, staged) if from_staging else (staged, place)
         if step == LINE_BYTES:
-            copy_line((target, source))
+            lane_vectors.copy_line((target, source))
         else:
             copy_bytes(target, source, step)
         staged += step
 
 
 @routine
-def _add_pieces(state: State, pieces: Pieces, host: int) -> None:
+def _find_footprint(state: State, pieces: Pieces, host: int) -> None:
     """Fills `State.footprint` with the pieces, if that host address lies in shared memory."""
     first, offsets, step = host - start_of(state.memory), pieces.offsets, pieces.piece_bytes
     if not 0 <= first < len(state.memory):
@@ -102,7 +102,7 @@ def stage(cluster: Cluster, warp: Warp, host: int, pieces: Pieces, agent: int) -
     """Fills the staging area from a host address. An agent reads it, if it is shared memory."""
     state = cluster.state
     _copy_pieces(state, pieces, host, False)
-    _add_pieces(state, pieces, host)
+    _find_footprint(state, pieces, host)
     touch_as_copy(state, warp.issuer, state.footprint, Access.READ, agent, pieces.writer)
 
 
@@ -115,12 +115,10 @@ def put(cluster: Cluster, reduction: Reduction, target: int, source: int, size: 
     rows, each = cluster.scalar_rows, reduction.size
     for start in range(0, size, WARP_SIZE * each):
         count = min(WARP_SIZE, (size - start) // each)
-        for lane in range(count):
-            rows[OLD, lane] = peek(target + start + lane * each, each)
-            rows[OPERAND, lane] = peek(source + start + lane * each, each)
+        lane_vectors.widen((target + start, each, count, rows[OLD]))
+        lane_vectors.widen((source + start, each, count, rows[OPERAND]))
         combine(cluster, reduction.kernel, (1 << count) - 1)
-        for lane in range(count):
-            poke(target + start + lane * each, each, rows[OLD, lane])
+        lane_vectors.narrow((rows[OLD], each, count, target + start))
 
 
 @routine
@@ -206,7 +204,7 @@ def _deliver_to(
     if not reduction.kernel:
         _copy_pieces(state, pieces, host, True)
     if index != NO_MBARRIER:
-        _add_pieces(state, pieces, host)
+        _find_footprint(state, pieces, host)
         access = Access.ATOMIC if reduction.kernel else Access.WRITE
         agent = mbarriers.delivery_agent(state, issuer, index)
         touch_as_copy(state, issuer, state.footprint, access, agent, pieces.writer)

@@ -2,6 +2,7 @@
 
 from tcsim.machine.causes import Cause, illegal
 from tcsim.machine.faults import report
+from tcsim.machine.instructions.allocation import holds_columns
 from tcsim.machine.instructions.mbarriers import is_as_it_was
 from tcsim.machine.lane_vectors import holding
 from tcsim.machine.rules import Rule
@@ -56,8 +57,11 @@ def advance(cluster: Cluster) -> Status:
         if log.count:  # the checks below need room in the log
             return Status.INTERRUPTED
         lifetime.check_exits(cluster)
-        may_leak = cluster.state.cta_group != 0
-        is_due = log.count or may_leak or cluster.executed - executed_before >= _SLICE
+        is_due = (
+            log.count
+            or holds_columns(cluster.state)
+            or cluster.executed - executed_before >= _SLICE
+        )
         if is_due or not lifetime.is_next_prepared(cluster.backlog):
             return status
         for index in range(len(cluster.warps)):

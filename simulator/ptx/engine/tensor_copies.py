@@ -12,6 +12,8 @@ from tcsim.machine.faults import is_stopped, report, report_each
 from tcsim.machine.footprints import LINE_BYTES
 from tcsim.machine.rules import Rule
 from tcsim.numerics.jit import inlined, internal
+from tcsim.numerics.kernels.inline import emitted
+from tcsim.numerics.kernels.vectors import CACHE_LINE_BYTES, Value, loop
 from tcsim.numerics.raw import copy_bytes, peek, poke, start_of, view
 from tcsim.numerics.records import Int64s, Record, caster
 from tcsim.numerics.routines import routine
@@ -54,6 +56,7 @@ _RAGGED = Cause(
 
 
 OUTSIDE = -1
+_ROWS_AHEAD = 6  # of the one that is being copied, since the CPU does not foresee long strides
 
 
 class Box(Record):
@@ -256,6 +259,7 @@ def _move_rows(
         end += -end % LINE_BYTES
     if is_stopped(issuer):
         return
+    ahead = _ROWS_AHEAD * box.strides[0] * box.steps[0] if len(box.dims) else 0
     for row in range(box.rows):
         offset = row_offset(warp, coordinates, lane, box, row)
         address, inside = box.start + offset + left + start, offset != OUTSIDE and start < end
@@ -265,6 +269,7 @@ def _move_rows(
         if not inside:
             continue
         host = locate(state, issuer, lane, address, end - start, 1, stores)
+        _prefetch((host + ahead, end - start))
         if stores:
             put(cluster, box.reduction, host, staged + start, end - start)
             global_memory.note_store(cluster, address, host, end - start, staged + start)
@@ -273,6 +278,12 @@ def _move_rows(
             copy_bytes(staged + start, host, end - start)
             if box.reduction.kernel:
                 put(cluster, box.reduction, staged + start, host, end - start)
+
+
+@emitted
+def _prefetch(host: Value, size: Value) -> None:
+    with loop(0, size, CACHE_LINE_BYTES) as offset:
+        (host + offset).prefetch()
 
 
 @inlined

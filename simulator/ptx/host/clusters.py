@@ -1,5 +1,6 @@
 """Builds the record of a cluster, with its warps and their register files."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -86,7 +87,7 @@ class ClusterMemory:
         self._issuers: list[Issuer] = []
         self._workspace = 0
         state, agents = self._new_state(), geometry.ctas * AGENTS_PER_CTA
-        self._own_registers = [x for x in program.special_rows if x.startswith(PER_CLUSTER)]
+        self._own_registers = tuple(x for x in program.special_rows if x.startswith(PER_CLUSTER))
         self.cluster = Cluster(
             state=state,
             log=log,
@@ -140,10 +141,7 @@ class ClusterMemory:
     def start(self, clusters: range) -> None:
         """Starts the first of those clusters, and lets the engine start the others by itself."""
         backlog, geometry = self.cluster.backlog, self.shape.geometry
-        ranks, names = range(geometry.ctas), self._own_registers
-        values = [geometry.special_of_cta(x, y, z) for y in clusters for x in names for z in ranks]
-        shape = len(clusters), len(names), len(ranks)
-        backlog.own_values = np.array(values, np.int64).reshape(shape)
+        backlog.own_values = _own_values(geometry, self._own_registers, clusters)
         backlog.first_prepared = clusters.start
         lifetime.start_next(self.cluster)
 
@@ -224,6 +222,14 @@ class ClusterMemory:
             self._registers[:, :, row] = rank + as_signed(address)
         for name, row in program.special_rows.items():
             self._registers[:, :, row] = geometry.special(name, 0)
+
+
+@lru_cache(maxsize=1024)
+def _own_values(geometry: Geometry, names: tuple[str, ...], clusters: range) -> Array:
+    """Returns the special registers that tell CTAs apart, as [cluster, register, rank]."""
+    ranks = range(geometry.ctas)
+    values = [geometry.special_of_cta(x, y, z) for y in clusters for x in names for z in ranks]
+    return np.array(values, np.int64).reshape(len(clusters), len(names), len(ranks))
 
 
 def _addresses_in(register_file: int, warp_bytes: int) -> RegisterAddresses:

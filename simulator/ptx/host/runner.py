@@ -140,17 +140,16 @@ class Runner:
     def _start_next_cluster(self) -> None:
         backlog = self._cluster.backlog
         self._index = backlog.next_index
-        # A replay looks at each cluster as it starts, and Python at each that uses tensor memory.
-        goes_on_alone = not (self._launch.on_start or self._cluster.state.cta_group)
         rest = range(self._index, backlog.end, backlog.step)
-        self._memory.start(rest[: _PREPARED_CLUSTERS if goes_on_alone else 1])
+        # A replay looks at each cluster as it starts.
+        self._memory.start(rest[: 1 if self._launch.on_start else _PREPARED_CLUSTERS])
         if self._launch.on_start:
             self._launch.on_start(self._cluster, self._index)
 
     def _finish_cluster(self) -> Progress:
         state, backlog = self._cluster.state, self._cluster.backlog
         self.count_instructions()
-        if state.cta_group:
+        if state.cta_group and allocation.holds_columns(state):
             for notice in allocation.leaks(state, self._launch.program.sites):
                 self._tally.add(notice)
         if backlog.next_index >= backlog.end:

@@ -1,8 +1,7 @@
 """The frame of every kernel: read the sources, apply the form's effect, write the active lanes."""
 
-from llvmlite import ir
 
-from tcsim.numerics.kernels.vectors import I32, I64, LANES, Value
+from tcsim.numerics.kernels.vectors import I32, I64, LANES, Value, lane_bits
 from tcsim.ptx.scalar.lanes import integer_type, join, split
 from tcsim.ptx.scalar.syntax import Form
 from tcsim.ptx.scalar.types import Type
@@ -30,8 +29,7 @@ def scalar_instruction(form: Form, base: Value, operands: Value, mask: Value) ->
             for register, result in zip(registers[:count], results, strict=True):
                 register.store(result)
         with some_lanes:
-            lane_bits = ir.Constant(ir.VectorType(I64, LANES), [1 << n for n in range(LANES)])
-            active = ~(mask.wrap(lane_bits) & mask).equals(0)
+            active = ~(lane_bits(builder) & mask).equals(0)
             for register, result in zip(registers[:count], results, strict=True):
                 register.store_where(active, result, register.load(I64))
 
