@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from statistics import median
 
 import torch
 from host import python
@@ -36,14 +37,20 @@ print(seconds(attention, grid, q, k, v, out, {SIZE}, **{ATTENTION_TILE}))
 
 
 def interpreter_rows() -> Iterator[Row]:
+    """Each turn of the interpreter's is one process, which runs both kernels."""
     folder = str(Path(__file__).parent)
-    printed = python(_INTERPRETED, TRITON_INTERPRET="1", PYTHONPATH=folder, OMP_NUM_THREADS="1")
-    kernels = ("GEMM", gemm_on), ("attention", attention_on)
-    for (name, kernel_on), theirs in zip(kernels, map(float, printed.split()), strict=True):
-        for target in TARGETS:
-            [ours] = medians(kernel_on(target))
-            what = f"`TRITON_INTERPRET=1` over tcsim, {name} on {target}"
-            yield Row(what, theirs / ours, 8, shown(theirs, ours), at_least=True)
+    environment = {"TRITON_INTERPRET": "1", "PYTHONPATH": folder, "OMP_NUM_THREADS": "1"}
+    kernels = {"GEMM": gemm_on, "attention": attention_on}
+    runs = {(name, target): kernels[name](target) for name in kernels for target in TARGETS}
+    turns = []
+    for _ in range(3):
+        printed = map(float, python(_INTERPRETED, **environment).split())
+        turn = dict(zip(kernels, printed, strict=True))
+        turns.append(turn | dict(zip(runs, medians(*runs.values(), repeats=3), strict=True)))
+    for name, target in runs:
+        theirs, ours = (median(turn[key] for turn in turns) for key in (name, (name, target)))
+        what = f"`TRITON_INTERPRET=1` over tcsim, {name} on {target}"
+        yield Row(what, theirs / ours, 8, shown(theirs, ours), at_least=True)
 
 
 def rows() -> Iterator[Row]:
