@@ -16,6 +16,8 @@ from tcsim.fragments.spaces import CELL_BITS, COLUMNS
 from tcsim.numerics.arrays import Array
 from tcsim.numerics.jit import inlined
 from tcsim.numerics.kernels.vectors import (
+    I1,
+    I8,
     I16,
     I32,
     I64,
@@ -23,6 +25,8 @@ from tcsim.numerics.kernels.vectors import (
     Variable,
     constant,
     constant_table,
+    joined,
+    lane_bits,
     loop,
 )
 from tcsim.numerics.raw import part, start_of, untouched, zero_bytes
@@ -112,15 +116,13 @@ def fill_with_stripes(footprint: Footprint, first: int, count: int) -> None:
 
 
 @contextmanager
-def filling(
-    footprint: Value, size: Value, in_whole_lines: bool = False
-) -> Iterator[Callable[[Value], None]]:
+def filling(footprint: Value, size: Value) -> Iterator[Callable[[Value], None]]:
     """Emits the filling of the empty footprint at an address, with what `add_line` would make.
 
     It yields a function that adds `size` bytes of one line, given the first. The entry under way
     stays in a register, since changing one of its masks in memory would stall the CPU.
     """
-    fields = {name: footprint + 8 * field.word for name, field in Footprint.fields.items()}
+    fields = _fields_at(footprint)
     stripes, masks = (fields[name].load(I64, 0) for name in ("stripes", "masks"))
     last, current = Variable(size.like(-1)), Variable(size.like(-1))
     entry = Variable(constant(size.builder, I16, 0, STRIPE_LINES))
@@ -135,8 +137,7 @@ def filling(
     def add(byte: Value) -> None:
         stripe, line = byte >> _shift(STRIPE_BYTES), byte >> _shift(LINE_BYTES) & STRIPE_LINES - 1
         is_new, own = (~stripe.equals(current.get())).to(I64, unsigned=True), chooser(line)
-        if not in_whole_lines:
-            own &= (mask << (byte & LINE_BYTES - 1)).to(I16)
+        own &= (mask << (byte & LINE_BYTES - 1)).to(I16)
         entry.set(entry.get() & chooser(is_new + STRIPE_LINES) | own)
         last.set(last.get() + is_new)
         (stripes + last.get() * 4).store(stripe.to(I32))
@@ -152,6 +153,38 @@ def filling(
     fields["count"].store(last.get() + 1)
     fields["lowest"].store(lowest.get().to(I64))
     fields["highest"].store(highest.get().to(I64))
+
+
+def fill_with_lines(footprint: Value, lines: Value, chosen: Value) -> None:
+    """Emits what `filling` makes of whole lines, but with one turn of a loop for each entry.
+
+    `lines` is a vector of their numbers. `chosen` is the mask of its first lanes, which count.
+    """
+    builder, fields = chosen.builder, _fields_at(footprint)
+    stripes, masks = (fields[name].load(I64, 0) for name in ("stripes", "masks"))
+    own_stripes, places = lines >> _shift(STRIPE_LINES), (lines & STRIPE_LINES - 1).to(I8)
+    lanes_by_line = joined([places.equals(x).as_mask().spread(1) for x in range(STRIPE_LINES)])
+    following = own_stripes.pick([*range(1, lines.lanes), 0])
+    last_lanes = ~own_stripes.equals(following).as_mask() & chosen >> 1 | chosen ^ chosen >> 1
+    count = chosen.wrap(builder.ctpop(last_lanes.ir)).to(I64)
+    stripes.store(own_stripes)  # each entry's then moves down to its place
+    ends, rest = Variable(last_lanes), Variable(chosen)
+    with loop(0, count) as entry:
+        own_lanes = (ends.get() ^ ends.get() - 1) & rest.get()
+        lane = chosen.wrap(builder.cttz(ends.get().ir, I1(1))).to(I64)
+        (stripes + entry * 4).store((stripes + lane * 4).load(I32, 0))
+        (masks + entry * (2 * STRIPE_LINES)).store((~(lanes_by_line & own_lanes).equals(0)).to(I16))
+        ends.set(ends.get() & ends.get() - 1)
+        rest.set(rest.get() ^ own_lanes)
+    first = own_stripes.pick([0] * lines.lanes)
+    counted = (lane_bits(builder).to(I32) & chosen).equals(0).select(first, own_stripes)
+    fields["count"].store(count)
+    fields["lowest"].store(counted.folded(Value.min).to(I64))
+    fields["highest"].store(counted.folded(Value.max).to(I64))
+
+
+def _fields_at(footprint: Value) -> dict[str, Value]:
+    return {name: footprint + 8 * field.word for name, field in Footprint.fields.items()}
 
 
 def _shift(size: int) -> int:

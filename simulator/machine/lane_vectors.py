@@ -9,11 +9,12 @@ from contextlib import AbstractContextManager, contextmanager
 from operator import or_
 
 from tcsim.isa.targets import WARP_SIZE
-from tcsim.machine.footprints import LINE_BYTES, filling
+from tcsim.machine.footprints import LINE_BYTES, fill_with_lines, filling
 from tcsim.numerics.kernels.inline import emitted
 from tcsim.numerics.kernels.vectors import (
     I1,
     I8,
+    I32,
     I64,
     INTEGER_OF_BYTES,
     Value,
@@ -167,16 +168,19 @@ def add_to_footprint(
     hosts: Value, lanes: Value, size: Value, memory: Value, memory_bytes: Value, footprint: Value
 ) -> None:
     """Fills an empty footprint with those of the lanes' bytes that lie in a memory."""
-    with branches(size.equals(LINE_BYTES)) as cases:
-        for case, is_a_line in zip(cases, (True, False), strict=True):
-            with case, filling(footprint, size, is_a_line) as add, _each_lane(lanes) as (lane, _):
-                byte = _word(hosts, lane) - memory
-                is_inside = byte.builder.icmp_unsigned("<", byte.ir, memory_bytes.ir)
-                with byte.builder.if_then(is_inside, likely=True):
-                    add(byte)
-                    if not is_a_line:
-                        with loop(LINE_BYTES, size, LINE_BYTES) as offset:
-                            add(byte + offset)
+    offsets = hosts.load(I64, WARP_SIZE) - memory
+    are_inside = (offsets | offsets.like(memory_bytes - 1) - offsets).folded(or_) >= 0
+    are_the_first = (lanes & lanes + 1).equals(0) & (lanes > 0)
+    with branches(size.equals(LINE_BYTES) & are_the_first & are_inside) as (usual, other):
+        with usual:
+            fill_with_lines(footprint, offsets.to(I32) // LINE_BYTES, lanes.to(I32))
+        with other, filling(footprint, size) as add, _each_lane(lanes) as (lane, _):
+            byte = _word(hosts, lane) - memory
+            is_inside = byte.builder.icmp_unsigned("<", byte.ir, memory_bytes.ir)
+            with byte.builder.if_then(is_inside, likely=True):
+                add(byte)
+                with loop(LINE_BYTES, size, LINE_BYTES) as offset:
+                    add(byte + offset)
 
 
 @emitted

@@ -222,12 +222,16 @@ def _compare(
     conflict: Conflict,
 ) -> None:
     """Does `find_conflict` for the earlier accesses of one track."""
-    track, latest = shadow.tracks[index], latest_stamp_near(shadow, index, footprint, origin)
+    track = shadow.tracks[index]
+    ordered = known_to_all(clocks, Clock.ORDERED, issuer, track.agent)
+    needs_no_fence = pair.access != Access.READ and not pair.in_tensor_memory
+    if needs_no_fence and track.latest_stamp <= ordered:
+        return
+    latest = latest_stamp_near(shadow, index, footprint, origin)
     if not latest:
         return
     pair.earlier_access, pair.earlier_role = track.access, track.role
     pair.same_warp = pair.earlier_role != Role.DELIVERY and warp_of(track.agent) == issuer.agent
-    ordered = known_to_all(clocks, Clock.ORDERED, issuer, track.agent)
     if pair.follows:
         ordered = max(ordered, pipelined_after(clocks, issuer.agent, pair.follows, track.agent))
     safe = _fenced_up_to(clocks, issuer, pair, track.agent, ordered)

@@ -7,11 +7,11 @@ bit for each line that it finds.
 
 from tcsim.machine.footprints import STRIPE_LINES, WHOLE_LINE
 from tcsim.numerics.kernels.inline import emitted
-from tcsim.numerics.kernels.vectors import I8, I16, I32, I64, Value, Variable, constant, loop
+from tcsim.numerics.kernels.vectors import I16, I32, I64, Value, Variable, constant, loop
 
 
 def _as_bits(found: Value) -> Value:
-    return found.wrap(found.builder.bitcast(found.ir, I8)).to(I64, unsigned=True)
+    return found.as_mask().to(I64, unsigned=True)
 
 
 def _masks(address: Value) -> Value:

@@ -151,8 +151,12 @@ class Value:
         half = self.lanes // 2
         return combine(self.pick(range(half)), self.pick(range(half, self.lanes))).folded(combine)
 
+    def as_mask(self) -> "Value":
+        """Returns an integer with a bit for each lane of a comparison."""
+        return self.wrap(self.builder.bitcast(self.ir, ir.IntType(self.lanes)))
+
     def all(self) -> "Value":
-        return self.wrap(self.builder.bitcast(self.ir, ir.IntType(self.lanes))).equals(-1)
+        return self.as_mask().equals(-1)
 
     def is_finite(self) -> "Value":
         return abs(self) < float("inf")

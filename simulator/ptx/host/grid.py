@@ -28,7 +28,8 @@ from tcsim.ptx.lowering.dead_loads import involve_only_lane_0
 from tcsim.ptx.result import BankCount, Inexact, Result, Written
 
 MAX_RESIDENT_CTAS = 256  # that wait for one another through global memory
-_SHARES, _LARGEST_SHARE = 64, 32
+# Each share costs some Python, and the last ones leave threads idle.
+_LEAST_SHARES, _SHARES_PER_THREAD, _LARGEST_SHARE = 32, 24, 32
 _ALONE_FOR = 0.002  # seconds; a launch that is over sooner is not worth more runners
 # Shares that may be under way for each thread. One that has paused holds on to its runner.
 _AHEAD, _AHEAD_IF_PAUSING = 8, 2
@@ -67,7 +68,7 @@ def _sample(launch: Launch) -> list[int] | None:
     return [last * step // (count - 1) for step in range(count - 1)] + [last]
 
 
-def _shares(launch: Launch) -> Iterator[range]:
+def _shares(launch: Launch, threads: int) -> Iterator[range]:
     """Yields the indexes of each share's clusters. A cluster can cancel the rest of its share."""
     total, program = math.prod(launch.geometry.clusters), launch.program
     if program.cancels_clusters:
@@ -75,7 +76,8 @@ def _shares(launch: Launch) -> Iterator[range]:
         if not program.may_need_grid_turn:  # no cluster can count on another being launched
             wave = min(wave, -(-total // 2))
         return (range(first, total, wave) for first in range(wave))
-    size = 1 if program.may_need_grid_turn else min(max(total // _SHARES, 1), _LARGEST_SHARE)
+    count = max(_LEAST_SHARES, _SHARES_PER_THREAD * threads)
+    size = 1 if program.may_need_grid_turn else min(max(total // count, 1), _LARGEST_SHARE)
     return (range(first, min(first + size, total)) for first in range(0, total, size))
 
 
@@ -87,9 +89,10 @@ class GridRun:
     ) -> None:
         self._launch, self._reporter, self._report_progress = launch, reporter, progress
         self._sample = sample = _sample(launch)
-        self._shares = enumerate((range(x, x + 1) for x in sample) if sample else _shares(launch))
+        self._threads = threads = 1 if launch.on_start else thread_count()
+        shares = (range(x, x + 1) for x in sample) if sample else _shares(launch, threads)
+        self._shares = enumerate(shares)
         self._cluster_count = len(sample) if sample else math.prod(launch.geometry.clusters)
-        self._threads = 1 if launch.on_start else thread_count()
         self._ahead: deque[Future[_Job]] = deque()
         self._waiting: deque[_Job] = deque()  # set aside while they poll
         self._idle_runners: list[Runner] = []

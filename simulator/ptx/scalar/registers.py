@@ -1,6 +1,5 @@
 """The frame of every kernel: read the sources, apply the form's effect, write the active lanes."""
 
-
 from tcsim.numerics.kernels.vectors import I32, I64, LANES, Value, lane_bits
 from tcsim.ptx.scalar.lanes import integer_type, join, split
 from tcsim.ptx.scalar.syntax import Form
