@@ -32,7 +32,9 @@ from tcsim.machine.shadow import (
     WRITER_BITS,
     Shadow,
     first_byte,
+    is_known_written,
     mark,
+    note_whole,
     note_written,
 )
 from tcsim.machine.state import State
@@ -252,8 +254,11 @@ def record(
 @internal
 def _first_unwritten_byte(shadow: Shadow, footprint: Footprint, origin: int) -> int:
     """Returns the first byte of the footprint that nothing wrote, or -1."""
+    if is_known_written(shadow, footprint, origin):
+        return -1
     written = part(shadow.written, origin, 0)
     if stripes.are_written((written, footprint.stripes, footprint.masks, footprint.count)):
+        note_whole(shadow, footprint, origin)
         return -1
     for entry in range(footprint.count):
         first = origin + first_line_of(footprint, entry)
@@ -271,7 +276,9 @@ def _first_line_of_another_swizzle(
 ) -> int:
     """Returns the first line that a tensor copy wrote under another swizzle, or -1."""
     kinds, least = (1 << WRITER_BITS) - 1, BY_BULK_COPY + 1
-    for entry in range(footprint.count if expected >= least else 0):
+    if expected < least or not shadow.writers_so_far & ~(1 << expected) & -1 << least:
+        return -1
+    for entry in range(footprint.count):
         first, masks = origin + first_line_of(footprint, entry), masks_at(footprint, entry)
         found = stripes.written_otherwise((shadow.writers, first, masks, kinds, least, expected))
         if found:

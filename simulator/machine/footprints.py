@@ -51,6 +51,7 @@ class Footprint(Record):
     in_tensor_memory: bool = False
     # These are worked out only for one that never changes.
     identity: int = 0  # which no other has
+    entries_in_first_cta: int = 0  # the others follow them, in the second of a pair
     first_within: int = 0  # the range of its lines in any one CTA's memory
     end_within: int = 1 << 31
     column_blocks: int = -1  # a bit for each stripe of a lane of tensor memory that it touches
@@ -74,8 +75,9 @@ def footprint_of(
         touched[(bit_numbers + bit >> 3) - lowest * STRIPE_BYTES] = True
     masks = np.packbits(touched, bitorder="little").view("<u2").reshape(-1, STRIPE_LINES)
     used = np.flatnonzero(masks.view(np.uint64).any(axis=1))
-    within = (lowest + used) % (cta_bytes // STRIPE_BYTES)
+    ctas, within = np.divmod(lowest + used, cta_bytes // STRIPE_BYTES)
     return Footprint(
+        entries_in_first_cta=int(np.count_nonzero(ctas == ctas[0])),
         first_within=int(within.min()) * STRIPE_LINES,
         end_within=(int(within.max()) + 1) * STRIPE_LINES,
         column_blocks=int(np.bitwise_or.reduce(1 << within % STRIPES_IN_A_LANE)),

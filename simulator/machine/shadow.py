@@ -28,7 +28,7 @@ from tcsim.machine.footprints import (
 from tcsim.numerics.jit import inlined, internal
 from tcsim.numerics.kernels.inline import emitted
 from tcsim.numerics.kernels.vectors import I32, I64, Value, Variable, lane_numbers, loop
-from tcsim.numerics.raw import erase, lowest_bit, part, untouched
+from tcsim.numerics.raw import erase, lowest_bit, mixed, part, untouched
 from tcsim.numerics.records import Int32s, Int64s, Record, Records
 from tcsim.numerics.routines import routine
 
@@ -36,6 +36,7 @@ SITE_BITS = 20
 STAMP_SHIFT = LINE_BYTES + SITE_BITS
 _BLOCK_SHIFT = 6  # a block has 2**6 lines, and a stage of a pipeline has whole blocks
 _BLOCKS_AT_ONCE = 8
+_WRITTEN_FOOTPRINTS = 512
 TRACKS_IN_A_WORD = 64
 _MAX_TRACKS = 8192  # a pair of CTAs cannot need as many
 
@@ -66,6 +67,14 @@ class Track(Record):
     owed_mark: int  # or zero
 
 
+class WrittenFootprint(Record):
+    """A footprint that never changes, and that was found to be written whole."""
+
+    identity: int
+    origin: int
+    erasures: int  # `Shadow.erasures` at that time
+
+
 class Shadow(Record):
     """The shadow memory of a cluster, which records the accesses to each 16-byte line.
 
@@ -75,7 +84,10 @@ class Shadow(Record):
     lines_per_cta: int
     tensor_line: int  # the first of a CTA's tensor memory
     written: NDArray[np.uint16]  # [line]: a mask of its bytes
+    erasures: int = 0  # how often bits have been cleared there
+    written_footprints: Records[WrittenFootprint]  # a hash table, in which a later one replaces
     writers: Int32s  # [line]: the site of the copy that wrote it last, above its index in WRITERS
+    writers_so_far: int = 0  # a bit for each such index that any line has had
     marks: Annotated[Int64s, 2]  # [track, line of the track's CTA]
     # [track, block]: the latest stamp in each part of shared memory, and of tensor memory's columns
     block_stamps: Annotated[Int32s, 2]
@@ -98,6 +110,7 @@ def new_shadow(ctas: int, bytes_per_cta: int, tensor_start: int) -> Shadow:
         lines_per_cta=lines_per_cta,
         tensor_line=tensor_start // LINE_BYTES,
         written=np.zeros(lines, np.uint16),
+        written_footprints=Records(WrittenFootprint, _WRITTEN_FOOTPRINTS),
         writers=untouched((lines,), np.int32),
         marks=untouched((tracks, lines_per_cta), np.int64),
         block_stamps=untouched(
@@ -126,6 +139,34 @@ def clear_marks(shadow: Shadow) -> None:
     if shadow.has_doubts:
         erase(shadow.doubted)
         shadow.has_doubts = False
+
+
+@inlined
+def forget_written(shadow: Shadow, first: int, lines: int) -> None:
+    """Makes some lines hold nothing again."""
+    erase(part(shadow.written, first, lines))
+    shadow.erasures += 1
+
+
+@inlined
+def is_known_written(shadow: Shadow, footprint: Footprint, origin: int) -> bool:
+    """Returns whether `note_whole` has been called for a footprint, and still holds."""
+    known = _entry_for(shadow, footprint, origin)
+    is_its_own = known.identity == footprint.identity and known.origin == origin
+    return footprint.identity != 0 and is_its_own and known.erasures == shadow.erasures
+
+
+@inlined
+def note_whole(shadow: Shadow, footprint: Footprint, origin: int) -> None:
+    """Notes that all of a footprint is written, which spares the next look at it."""
+    if footprint.identity:
+        known = _entry_for(shadow, footprint, origin)
+        known.identity, known.origin, known.erasures = footprint.identity, origin, shadow.erasures
+
+
+@inlined
+def _entry_for(shadow: Shadow, footprint: Footprint, origin: int) -> WrittenFootprint:
+    return shadow.written_footprints[mixed(origin, footprint.identity) & _WRITTEN_FOOTPRINTS - 1]
 
 
 @inlined
@@ -201,17 +242,18 @@ def mark(
         for block in range(STRIPES_IN_A_LANE if footprint.in_tensor_memory else 0):
             if footprint.column_blocks >> block & 1:
                 shadow.column_stamps[index, block] = stamp
-        is_owed = footprint.in_tensor_memory and _owes(shadow, index, footprint, fresh)
+        track.latest_stamp = stamp
+        if footprint.in_tensor_memory and _owes(shadow, index, footprint, fresh):
+            entry = footprint.count if entry else footprint.entries_in_first_cta
+            continue
         while entry < footprint.count:
             first = origin + first_line_of(footprint, entry) - cta * lines
             if not 0 <= first < lines:
                 break
-            if not is_owed:
-                place = index * lines + first
-                stripes.mark((marks, place, masks_at(footprint, entry), fresh, least))
-                part(block_stamps, first >> _BLOCK_SHIFT, 1)[0] = stamp
+            stripes.mark((marks, index * lines + first, masks_at(footprint, entry), fresh, least))
+            part(block_stamps, first >> _BLOCK_SHIFT, 1)[0] = stamp
             lowest, highest, entry = min(lowest, first), max(highest, first), entry + 1
-        track.latest_stamp, track.first_line, track.end_line = stamp, lowest, highest + STRIPE_LINES
+        track.first_line, track.end_line = lowest, highest + STRIPE_LINES
 
 
 @inlined
@@ -259,8 +301,13 @@ def _track_for(shadow: Shadow, cta: int, access: Access, agent: int) -> int:
 @internal
 def note_written(shadow: Shadow, footprint: Footprint, origin: int, site: int, writer: int) -> None:
     """Notes that a footprint now holds data, and how it came there."""
+    has_no_news = footprint.in_tensor_memory and not shadow.has_doubts  # it has no writers
+    if has_no_news and is_known_written(shadow, footprint, origin):
+        return
+    note_whole(shadow, footprint, origin)
     code = site << WRITER_BITS | writer if writer != BY_STORE else 0
     written, writers = shadow.written, shadow.writers
+    shadow.writers_so_far |= 1 << writer
     for entry in range(footprint.count):
         first = origin + first_line_of(footprint, entry)
         stripes.note_written((written, writers, first, masks_at(footprint, entry), code))

@@ -13,7 +13,7 @@ from tcsim.machine.clocks import Clocks, clear_warp, new_clocks
 from tcsim.machine.faults import NO_SITE
 from tcsim.machine.footprints import LINE_BYTES, STRIPE_BYTES, Footprint, empty_footprint
 from tcsim.machine.ordering import Conflict, Pair
-from tcsim.machine.shadow import Shadow, clear_marks, new_shadow
+from tcsim.machine.shadow import Shadow, clear_marks, forget_written, new_shadow
 from tcsim.numerics.jit import internal
 from tcsim.numerics.raw import erase, erase_records, part, untouched
 from tcsim.numerics.records import Bytes, Int64s, Record, Records, empty
@@ -217,5 +217,5 @@ def clear(state: State, warps_per_cta: int) -> None:
 def _clear_bytes(state: State, start: int, size: int) -> None:
     first, lines = start // LINE_BYTES, -(-size // LINE_BYTES)
     erase(part(state.memory, start, lines * LINE_BYTES))
-    erase(part(state.shadow.written, first, lines))
+    forget_written(state.shadow, first, lines)
     erase(part(state.shadow.writers, first, lines))

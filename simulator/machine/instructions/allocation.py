@@ -19,10 +19,10 @@ from tcsim.machine.incidents import allocations_of
 from tcsim.machine.instructions.cta_groups import check_group, record_group
 from tcsim.machine.regions import first_cta
 from tcsim.machine.rules import Rule
-from tcsim.machine.shadow import BY_STORE
+from tcsim.machine.shadow import BY_STORE, forget_written
 from tcsim.machine.state import BLOCK_COLUMNS, BLOCKS, Block, State
 from tcsim.numerics.jit import inlined, internal
-from tcsim.numerics.raw import bit_count, erase, lowest_bit, part, poke
+from tcsim.numerics.raw import bit_count, lowest_bit, poke
 from tcsim.numerics.routines import routine
 
 NO_ADDRESS = 0
@@ -234,7 +234,7 @@ def _free(state: State, issuer: Issuer, cta_group: int, block: int, columns: int
             entry.dealloc_offer, entry.freed_columns = allocator.offers, columns
         if not allocator.has_raw_view:
             for lane in range(LANES):
-                erase(part(state.shadow.written, _first_line(state, cta, lane, block), lines))
+                forget_written(state.shadow, _first_line(state, cta, lane, block), lines)
 
 
 @inlined

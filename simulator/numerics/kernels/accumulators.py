@@ -14,6 +14,7 @@ from tcsim.numerics.kernels.vectors import I32, I64, Value, Variable, constant, 
 
 STRIP = COLUMNS_AT_ONCE  # columns, which a fragment keeps in two registers of four lanes
 _LEAST_AT_ONCE = 32  # results, which hide one another's latency
+_RUN_BYTES = 32  # from a row's part of a register to the next row's
 _LOW_WORD = (1 << 32) - 1
 
 
@@ -58,8 +59,9 @@ class Accumulators:
         strips = []
         for pieces in self._strips(row, column):
             if self.holding == Holding.RUNS:
-                for piece in pieces:  # the next rows lie in the same registers
-                    (piece + rows_at_once(self.lanes) * STRIP * 4).prefetch()
+                if self.lanes > STRIP:  # so many registers may have left the CPU's caches
+                    for piece in pieces:
+                        (piece + rows_at_once(self.lanes) * _RUN_BYTES).prefetch()
                 even, odd = (piece.load(I32, STRIP) for piece in pieces)
                 strips.append(even.pick((x & ~1 | x % 2 * STRIP for x in range(STRIP)), odd))
             else:

@@ -168,7 +168,8 @@ class _DenseTerms(Terms):
         return [(number(row * self.depth + k), number(k * self.lanes)) for row in rows]
 
     def product(self, k: int, plane: int) -> Value:
-        compiler_barrier(self.a.builder)  # or LLVM makes all products first, and spills them
+        if self.lanes > STRIP:  # LLVM would make all products first, and spill them
+            compiler_barrier(self.a.builder)
         return super().product(k, plane)
 
     def largest_exponent(self, ks: Iterable[int]) -> Value:

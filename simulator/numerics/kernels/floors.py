@@ -23,10 +23,21 @@ from tcsim.numerics.kernels import workspace as ws
 from tcsim.numerics.kernels.block_sum import finish_tame, top_of
 from tcsim.numerics.kernels.floats import exponent_of, power_of_two
 from tcsim.numerics.kernels.terms import Terms
-from tcsim.numerics.kernels.vectors import FLOAT, I8, I16, I32, LANES, Value, joined, loop
+from tcsim.numerics.kernels.vectors import (
+    FLOAT,
+    I8,
+    I16,
+    I32,
+    LANES,
+    Value,
+    constant,
+    has_mask_registers,
+    joined,
+    loop,
+)
 
 _EXPONENTS, _TAILS = (ws.SCALE_A - ws.A + plane for plane in (ws.EXPONENT, ws.VALUE))
-_NO_EXPONENT, _LEAST_SUM = -64, -32  # a product with a zero has less than the second
+_NO_EXPONENT = -128  # a zero's, which keeps its products' below the floor of `top_of`
 _TAIL_BIAS, _ZERO_TAIL, _SIGN = 16, 63, -128  # every other product's tail is below a zero's
 _IN_A_WORD, _EACH_BYTE = 4, 0x01010101
 _A_AT_ONCE = 16
@@ -102,19 +113,20 @@ def _recode_b(lanes: int, planes: Value, depth: Value, columns: Value) -> None:
 
 def block_sum(rule: BlockSum, terms: Terms, ks: Sequence[int], c: Value) -> Value:
     """Emits what `block_sum.block_sum` does for tame values. The CPU must round toward zero."""
-    exponents = reduce(Value.max, _byte_sums(terms, _EXPONENTS, ks))
+    sums = (x.intrinsic("sadd.sat", y) for x, y in _bytes(terms, _EXPONENTS, ks))
+    exponents = reduce(Value.max, sums)
     for bits in (16, 8):
         exponents = exponents.max((exponents.bitcast(I32) << bits).bitcast(I8))
-    largest = exponents.bitcast(I32).shift_signed(24)
-    top = top_of(rule, (largest < _LEAST_SUM).select(ws.NO_EXPONENT, largest), c, terms, True)
+    top = top_of(rule, exponents.bitcast(I32).shift_signed(24), c, terms, True)
     # Under an even larger C, every product is cut to zero all the same.
     binade = power_of_two((top + (F32.fraction_bits - rule.fraction_bits)).min(F32.max_exponent))
     middle = binade.bitcast() | 1 << F32.fraction_bits - 1
-    lowest_kept = (top + (2 * _TAIL_BIAS - rule.fraction_bits)).max(0).min(_ZERO_TAIL)
-    limit = (lowest_kept * _EACH_BYTE).bitcast(I8) | _SIGN
+    lowest_kept = top + (_SIGN + 2 * _TAIL_BIAS - rule.fraction_bits)
+    limit = lowest_kept.max(_SIGN).min(_SIGN + _ZERO_TAIL).bitcast(I8)
+    limit = limit.pick(lane - lane % _IN_A_WORD for lane in range(limit.lanes))
     chains, counts = [middle.bitcast()] * _CHAINS, limit.like(0)
-    for first, tails in zip(ks[::_IN_A_WORD], _byte_sums(terms, _TAILS, ks), strict=True):
-        counts -= (tails < limit).to(I8)
+    for first, tails in zip(ks[::_IN_A_WORD], _bytes(terms, _TAILS, ks), strict=True):
+        counts = _counted(counts, add(*tails) < limit)
         for k in range(first, first + _IN_A_WORD):
             left, right = terms.factors(k)
             chains[k % _CHAINS] = left.intrinsic("fma", right, chains[k % _CHAINS])
@@ -122,12 +134,20 @@ def block_sum(rule: BlockSum, terms: Terms, ks: Sequence[int], c: Value) -> Valu
     return finish_tame(rule, floors + (counts.bitcast(I32) * _EACH_BYTE >> 24), c, top)
 
 
-def _byte_sums(terms: Terms, plane: int, ks: Sequence[int]) -> Iterator[Value]:
-    """Yields the sums of the factors' bytes in a plane, with four products in each word."""
+def _counted(counts: Value, chosen: Value) -> Value:
+    """Adds one to the chosen counts, in the way that takes this CPU one instruction."""
+    if has_mask_registers():
+        one = constant(counts.builder, I32, 1).opaque().to(I8)  # or LLVM would widen the mask
+        return chosen.select(counts + one, counts)
+    return counts - chosen.to(I8)
+
+
+def _bytes(terms: Terms, plane: int, ks: Sequence[int]) -> Iterator[tuple[Value, Value]]:
+    """Yields A's and B's bytes of a plane, with those of four products in each word."""
     lanes = terms.lanes
     in_a = [terms.a + (terms.row + row) * ws.SLAB + terms.start for row in range(ws.ROW_GROUP)]
     in_b = terms.b + terms.column * ws.SLAB + terms.start * lanes
     for k in ks[::_IN_A_WORD]:
         left = [(x + (plane + k)).load(I32, 0).spread(lanes) for x in in_a]
         right = (in_b + (plane + k * lanes)).load(I8, _IN_A_WORD * lanes)
-        yield joined(left).bitcast(I8) + joined([right] * len(in_a))
+        yield joined(left).bitcast(I8), joined([right] * len(in_a))

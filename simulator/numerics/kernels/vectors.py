@@ -25,7 +25,12 @@ _TWIN = {FLOAT: I32, I32: FLOAT, DOUBLE: I64, I64: DOUBLE}
 @cache
 def working_lanes() -> int:
     """Returns how many columns a kernel takes at once. More would not fit the CPU's registers."""
-    return LANES if "+avx512bw" in _features() else LANES // 2
+    return LANES if has_mask_registers() else LANES // 2
+
+
+def has_mask_registers() -> bool:
+    """Returns whether the CPU has AVX-512."""
+    return "+avx512bw" in _features()
 
 
 def has_fma() -> bool:

@@ -106,12 +106,17 @@ def stage(cluster: Cluster, warp: Warp, host: int, pieces: Pieces, agent: int) -
     touch_as_copy(state, warp.issuer, state.footprint, Access.READ, agent, pieces.writer)
 
 
-@routine
+@inlined
 def put(cluster: Cluster, reduction: Reduction, target: int, source: int, size: int) -> None:
     """Copies bytes from one host address to another, or combines them with what is there."""
-    if not reduction.kernel:
+    if reduction.kernel:
+        _combine(cluster, reduction, target, source, size)
+    else:
         copy_bytes(target, source, size)
-        return
+
+
+@routine
+def _combine(cluster: Cluster, reduction: Reduction, target: int, source: int, size: int) -> None:
     rows, each = cluster.scalar_rows, reduction.size
     for start in range(0, size, WARP_SIZE * each):
         count = min(WARP_SIZE, (size - start) // each)

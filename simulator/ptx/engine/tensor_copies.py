@@ -236,6 +236,8 @@ def row_offset(warp: Warp, coordinates: Sources, lane: int, box: Box, row: int) 
                 laps, rest = divmod(rest - before_the_end, box.shape[axis])
                 index, rest = box.window_starts[axis] + rest * step, laps + 1
             index += _im2col_offset(warp, coordinates, lane, box, axis)
+        elif rest < box.shape[axis]:  # which needs no slow division
+            index, rest = index + rest * step, 0
         else:
             index, rest = index + rest % box.shape[axis] * step, rest // box.shape[axis]
         if not 0 <= index < box.dims[axis]:
