@@ -337,3 +337,16 @@ def test_random_programs_race_exactly_where_nothing_orders_them(first_seed):
         assert bool(pairs) == bool(program.races), seed
         verdicts.add(bool(pairs))
     assert verdicts == {False, True}
+
+
+def test_a_race_of_stores_names_the_same_byte_wherever_the_array_lies():
+    """The CTAs store the same values in their first eight lanes."""
+    text = source("""mov.u32 r0, %ctaid.x; shr.u32 r1, t, 3; mul.lo.u32 r1, r1, r0;
+        mad.wide.u32 q0, t, 4, x; st.global.b32 [q0], r1;""")
+    room = bytearray(3 * 4096)
+    to_a_page = -np.frombuffer(room, np.uint8).ctypes.data % 4096
+    for before_the_end in (16, 64, 2048):
+        start = to_a_page + 4096 - before_the_end
+        x = np.frombuffer(memoryview(room)[start : start + 128], np.uint32)
+        [found] = launch(text, x, threads=32, grid=2)[0].findings
+        assert "writes byte 32 of args[0]" in found.message

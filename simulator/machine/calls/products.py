@@ -12,7 +12,7 @@ from tcsim.isa.pasted import integer
 from tcsim.isa.targets import Target
 from tcsim.machine import operands
 from tcsim.machine.calls.session import Call
-from tcsim.machine.faults import NO_SITE, FaultLog, Issuer, Operand, is_stopped, new_log
+from tcsim.machine.faults import FaultLog, Issuer, Operand, is_stopped, new_log
 from tcsim.machine.fragments import IN_ARRAYS, Fragment
 from tcsim.machine.instructions import mma
 from tcsim.numerics import batches, threads
@@ -98,9 +98,8 @@ class _Product:
         if batched:
             d = self._run_batch(call, registers)
         else:
-            d, issuer = np.zeros(self._result.extents, self._result.dtype), call.session.issuer
-            issuer.site, issuer.workspace = NO_SITE, workspace_address()
-            call.session.described = ()
+            d = np.zeros(self._result.extents, self._result.dtype)
+            issuer = call.session.nameless_issuer()
             addresses = call.session.kept(mma.new_addresses)
             self._run_items(issuer, self._plan, addresses, *items, d.view(_BYTE), 0, 1)
             if issuer.log.count:

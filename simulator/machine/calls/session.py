@@ -73,6 +73,12 @@ class Session:
             self.sites.append(Site(*site))
         return self._site_numbers[site]
 
+    def nameless_issuer(self) -> Issuer:
+        """Returns the issuer for a product in registers, which needs no warp and no site."""
+        issuer, self.described = self.issuer, ()
+        issuer.site, issuer.workspace = NO_SITE, workspace_address()
+        return issuer
+
     def run_barrier(self) -> None:
         """Runs a barrier of all warps, with tcgen05's fences around it."""
         self.owes_a_barrier, self.described = False, ()

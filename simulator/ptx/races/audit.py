@@ -31,6 +31,7 @@ from tcsim.ptx.races.journal import Entry, Journal, Stretch, Use
 from tcsim.ptx.races.rules import ACCESS, NO_FAULT, fault_between, may_clash
 from tcsim.ptx.races.views import NO_GAP, View, first_gap
 
+_WORD_BYTES = 4
 _IN_A_GAP = Cause(
     Rule.STORE_IN_VIEW_GAP,
     ACCESS + ". That array is a strided view, and this byte lies between its elements. Check the "
@@ -122,8 +123,8 @@ def _audit_entry(audit: Audit, journal: Journal, entry: Entry, mark: int) -> boo
                 size, cell = bytes_alike(page, offset, end - offset), cell_at(page, offset)
                 address = stretch.address + done
                 if entry.use == Use.WRITE:
-                    is_same = cell[WRITER] != 0 and same_bytes(page.values + offset, values, size)
-                    _write(audit, journal, mark, cell, address, size, is_same)
+                    same = _same_at_first(page.values + offset, values, size) if cell[WRITER] else 0
+                    _write(audit, journal, mark, cell, address, size, same)
                     copy_bytes(page.values + offset, values, size)
                     values += size
                 elif page.has_updates:
@@ -133,6 +134,17 @@ def _audit_entry(audit: Audit, journal: Journal, entry: Entry, mark: int) -> boo
                 spread_cell(page, offset, size)
                 offset, done = offset + size, done + size
     return True
+
+
+@inlined
+def _same_at_first(old: int, new: int, size: int) -> int:
+    """Returns `size` if two hosts hold the same bytes, or else where a word first differs."""
+    if same_bytes(old, new, size):
+        return size
+    offset = 0
+    while offset + _WORD_BYTES < size and same_bytes(old + offset, new + offset, _WORD_BYTES):
+        offset += _WORD_BYTES
+    return offset
 
 
 @internal
@@ -158,14 +170,19 @@ def _check_place(audit: Audit, entry: Entry, stretch: Stretch) -> bool:
 
 @internal
 def _write(
-    audit: Audit, journal: Journal, mark: int, cell: Int32s, address: int, size: int, is_same: bool
+    audit: Audit, journal: Journal, mark: int, cell: Int32s, address: int, size: int, same: int
 ) -> None:
-    """Checks and records a plain write. One that repeats an unordered write is harmless."""
+    """Checks and records a plain write. One that repeats an unordered write is harmless.
+
+    Its first `same` bytes repeat the last write, so a race with that is reported after them.
+    """
     cells, writer = audit.cells, abs(cell[WRITER])
     entry = cells.entries[mark]
-    repeats = is_same and (cell[WRITER] < 0 or _fault(audit, journal, entry, writer) != NO_FAULT)
+    repeats = same == size and (
+        cell[WRITER] < 0 or _fault(audit, journal, entry, writer) != NO_FAULT
+    )
     if not repeats:
-        _check(audit, journal, entry, writer, address)
+        _check(audit, journal, entry, writer, address + same)
     for slot in range(LATEST, SLOTS):
         if not repeats or cells.entries[cell[slot]].use >= Use.WRITE:
             _check_slot(audit, journal, entry, cell, slot, address)
