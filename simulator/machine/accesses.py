@@ -4,7 +4,6 @@ An instruction first checks all of its accesses, and records them only if none w
 """
 
 from tcsim.isa.evidence import Evidence
-from tcsim.machine import stripes
 from tcsim.machine.address_space import (
     WINDOW_BITS,
     Mapping,
@@ -15,6 +14,7 @@ from tcsim.machine.address_space import (
     window_of,
 )
 from tcsim.machine.causes import Cause, assumption
+from tcsim.machine.contents import first_line_of_another_swizzle, first_unwritten_byte, note_written
 from tcsim.machine.faults import Access, Issuer, Operand, is_stopped, report
 from tcsim.machine.footprints import (
     LINE_BYTES,
@@ -22,24 +22,17 @@ from tcsim.machine.footprints import (
     Footprint,
     add_line,
     first_line_of,
-    masks_at,
 )
 from tcsim.machine.ordering import find_conflict
 from tcsim.machine.rules import Rule
 from tcsim.machine.shadow import (
-    BY_BULK_COPY,
     BY_STORE,
     WRITER_BITS,
-    Shadow,
-    first_byte,
-    is_known_written,
     mark,
-    note_whole,
-    note_written,
 )
 from tcsim.machine.state import State
 from tcsim.numerics.jit import inlined, internal
-from tcsim.numerics.raw import lowest_bit, part, peek, start_of, zero_bytes
+from tcsim.numerics.raw import peek, start_of, zero_bytes
 from tcsim.numerics.routines import routine
 
 _CELL_BYTES = 4
@@ -106,7 +99,10 @@ def _search(
 
 @routine
 def find_mapping(state: State, address: int, size: int, writes: bool) -> bool:
-    """Returns whether a mapping has those bytes, and if so makes it `State.recent_mapping`."""
+    """Returns whether a mapping has those bytes, and if so makes it `State.recent_mapping`.
+
+    A write to a guarded mapping is noted in `State.refused_host`, which ends the run.
+    """
     recent = state.recent_mapping
     if _admits(recent, address, size, writes):
         return True
@@ -215,10 +211,10 @@ def check(
         )
     if access not in (Access.READ, Access.POLL):
         return not conflict.rank
-    unwritten = _first_unwritten_byte(shadow, footprint, origin)
+    unwritten = first_unwritten_byte(shadow, footprint, origin)
     if unwritten >= 0:
         report(issuer, _UNWRITTEN, operand=operand, byte=unwritten)
-    line = _first_line_of_another_swizzle(shadow, footprint, origin, writer)
+    line = first_line_of_another_swizzle(shadow, footprint, origin, writer)
     if line >= 0:
         report(
             issuer,
@@ -249,41 +245,6 @@ def record(
     mark(state.shadow, issuer, footprint, origin, marked_as, agent, state.clocks.now[agent])
     if marked_as in (Access.WRITE, Access.ATOMIC):
         note_written(state.shadow, footprint, origin, issuer.site, writer)
-
-
-@internal
-def _first_unwritten_byte(shadow: Shadow, footprint: Footprint, origin: int) -> int:
-    """Returns the first byte of the footprint that nothing wrote, or -1."""
-    if is_known_written(shadow, footprint, origin):
-        return -1
-    written = part(shadow.written, origin, 0)
-    if stripes.are_written((written, footprint.stripes, footprint.masks, footprint.count)):
-        note_whole(shadow, footprint, origin)
-        return -1
-    for entry in range(footprint.count):
-        first = origin + first_line_of(footprint, entry)
-        found = stripes.unwritten((shadow.written, first, masks_at(footprint, entry)))
-        if found:
-            line = lowest_bit(found)
-            missing = footprint.masks[entry, line] & ~shadow.written[first + line]
-            return first_byte(first + line, missing)
-    return -1
-
-
-@internal
-def _first_line_of_another_swizzle(
-    shadow: Shadow, footprint: Footprint, origin: int, expected: int
-) -> int:
-    """Returns the first line that a tensor copy wrote under another swizzle, or -1."""
-    kinds, least = (1 << WRITER_BITS) - 1, BY_BULK_COPY + 1
-    if expected < least or not shadow.writers_so_far & ~(1 << expected) & -1 << least:
-        return -1
-    for entry in range(footprint.count):
-        first, masks = origin + first_line_of(footprint, entry), masks_at(footprint, entry)
-        found = stripes.written_otherwise((shadow.writers, first, masks, kinds, least, expected))
-        if found:
-            return first + lowest_bit(found)
-    return -1
 
 
 @routine

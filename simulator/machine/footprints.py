@@ -167,12 +167,14 @@ def fill_with_lines(footprint: Value, lines: Value, chosen: Value) -> None:
     own_stripes, places = lines >> _shift(STRIPE_LINES), (lines & STRIPE_LINES - 1).to(I8)
     lanes_by_line = joined([places.equals(x).as_mask().spread(1) for x in range(STRIPE_LINES)])
     following = own_stripes.pick([*range(1, lines.lanes), 0])
-    last_lanes = ~own_stripes.equals(following).as_mask() & chosen >> 1 | chosen ^ chosen >> 1
+    but_the_last, before_a_change = chosen >> 1, ~own_stripes.equals(following).as_mask()
+    last_lanes = (before_a_change & but_the_last) | (chosen ^ but_the_last)  # of each entry
     count = chosen.wrap(builder.ctpop(last_lanes.ir)).to(I64)
     stripes.store(own_stripes)  # each entry's then moves down to its place
     ends, rest = Variable(last_lanes), Variable(chosen)
     with loop(0, count) as entry:
-        own_lanes = (ends.get() ^ ends.get() - 1) & rest.get()
+        up_to_its_end = ends.get() ^ (ends.get() - 1)
+        own_lanes = rest.get() & up_to_its_end
         lane = chosen.wrap(builder.cttz(ends.get().ir, I1(1))).to(I64)
         (stripes + entry * 4).store((stripes + lane * 4).load(I32, 0))
         (masks + entry * (2 * STRIPE_LINES)).store((~(lanes_by_line & own_lanes).equals(0)).to(I16))

@@ -28,7 +28,7 @@ from tcsim.machine.footprints import (
 from tcsim.numerics.jit import inlined, internal
 from tcsim.numerics.kernels.inline import emitted
 from tcsim.numerics.kernels.vectors import I32, I64, Value, Variable, lane_numbers, loop
-from tcsim.numerics.raw import erase, lowest_bit, mixed, part, untouched
+from tcsim.numerics.raw import erase, lowest_bit, part, untouched
 from tcsim.numerics.records import Int32s, Int64s, Record, Records
 from tcsim.numerics.routines import routine
 
@@ -142,34 +142,6 @@ def clear_marks(shadow: Shadow) -> None:
 
 
 @inlined
-def forget_written(shadow: Shadow, first: int, lines: int) -> None:
-    """Makes some lines hold nothing again."""
-    erase(part(shadow.written, first, lines))
-    shadow.erasures += 1
-
-
-@inlined
-def is_known_written(shadow: Shadow, footprint: Footprint, origin: int) -> bool:
-    """Returns whether `note_whole` has been called for a footprint, and still holds."""
-    known = _entry_for(shadow, footprint, origin)
-    is_its_own = known.identity == footprint.identity and known.origin == origin
-    return footprint.identity != 0 and is_its_own and known.erasures == shadow.erasures
-
-
-@inlined
-def note_whole(shadow: Shadow, footprint: Footprint, origin: int) -> None:
-    """Notes that all of a footprint is written, which spares the next look at it."""
-    if footprint.identity:
-        known = _entry_for(shadow, footprint, origin)
-        known.identity, known.origin, known.erasures = footprint.identity, origin, shadow.erasures
-
-
-@inlined
-def _entry_for(shadow: Shadow, footprint: Footprint, origin: int) -> WrittenFootprint:
-    return shadow.written_footprints[mixed(origin, footprint.identity) & _WRITTEN_FOOTPRINTS - 1]
-
-
-@inlined
 def site_of(mark: int) -> int:
     return mark >> LINE_BYTES & (1 << SITE_BITS) - 1
 
@@ -244,6 +216,7 @@ def mark(
                 shadow.column_stamps[index, block] = stamp
         track.latest_stamp = stamp
         if footprint.in_tensor_memory and _owes(shadow, index, footprint, fresh):
+            # Such a footprint lies in one CTA, or in a pair.
             entry = footprint.count if entry else footprint.entries_in_first_cta
             continue
         while entry < footprint.count:
@@ -296,22 +269,3 @@ def _track_for(shadow: Shadow, cta: int, access: Access, agent: int) -> int:
         shadow.track_count += 1
         shadow.track_numbers[cta, access, agent] = shadow.track_count
     return int(shadow.track_numbers[cta, access, agent] - 1)
-
-
-@internal
-def note_written(shadow: Shadow, footprint: Footprint, origin: int, site: int, writer: int) -> None:
-    """Notes that a footprint now holds data, and how it came there."""
-    has_no_news = footprint.in_tensor_memory and not shadow.has_doubts  # it has no writers
-    if has_no_news and is_known_written(shadow, footprint, origin):
-        return
-    note_whole(shadow, footprint, origin)
-    code = site << WRITER_BITS | writer if writer != BY_STORE else 0
-    written, writers = shadow.written, shadow.writers
-    shadow.writers_so_far |= 1 << writer
-    for entry in range(footprint.count):
-        first = origin + first_line_of(footprint, entry)
-        stripes.note_written((written, writers, first, masks_at(footprint, entry), code))
-    for entry in range(footprint.count if shadow.has_doubts else 0):
-        first = origin + first_line_of(footprint, entry)
-        for line in range(STRIPE_LINES):
-            shadow.doubted[first + line] &= ~footprint.masks[entry, line]

@@ -10,10 +10,11 @@ from tcsim.isa.targets import MAX_WARPS, WARP_SIZE, Feature, Target
 from tcsim.machine.address_space import Mapping
 from tcsim.machine.agents import AGENTS_PER_CTA
 from tcsim.machine.clocks import Clocks, clear_warp, new_clocks
+from tcsim.machine.contents import forget_written
 from tcsim.machine.faults import NO_SITE
 from tcsim.machine.footprints import LINE_BYTES, STRIPE_BYTES, Footprint, empty_footprint
 from tcsim.machine.ordering import Conflict, Pair
-from tcsim.machine.shadow import Shadow, clear_marks, forget_written, new_shadow
+from tcsim.machine.shadow import Shadow, clear_marks, new_shadow
 from tcsim.numerics.jit import internal
 from tcsim.numerics.raw import erase, erase_records, part, untouched
 from tcsim.numerics.records import Bytes, Int64s, Record, Records, empty

@@ -204,9 +204,9 @@ def same_bytes(one: int, other: int, size: int) -> bool:
 
 
 @inlined
-def index_of(values: NDArray[np.uint8], byte: int) -> int:
-    """Returns the index at which a byte first occurs, or the length if it never does."""
-    found = _memchr(start_of(values), byte, len(values))
+def first_zero(values: NDArray[np.uint8]) -> int:
+    """Returns the index of the first byte that is zero, or the length if none is."""
+    found = _memchr(start_of(values), 0, len(values))
     return found - start_of(values) if found else len(values)
 
 

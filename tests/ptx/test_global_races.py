@@ -350,3 +350,16 @@ def test_a_race_of_stores_names_the_same_byte_wherever_the_array_lies():
         x = np.frombuffer(memoryview(room)[start : start + 128], np.uint32)
         [found] = launch(text, x, threads=32, grid=2)[0].findings
         assert "writes byte 32 of args[0]" in found.message
+
+
+def test_a_result_lists_exactly_the_bytes_that_were_written():
+    rng = np.random.default_rng(0)
+    chosen = np.repeat(rng.random(400) < 0.5, rng.choice([1, 3, 64, 200], 400))[:12288]
+    text = source("""mov.u32 r0, %ctaid.x; mad.lo.u32 r0, r0, 64, t; cvt.u64.u32 q0, r0;
+        add.u64 q1, q0, x; ld.global.u8 r1, [q1]; setp.ne.u32 p0, r1, 0;
+        add.u64 q1, q0, y; @p0 st.global.u8 [q1], r1;""")
+    result, y = launch(text, chosen, grid=len(chosen) // 64)
+    listed = np.zeros(y.nbytes, bool)
+    for start, end in zip(result.written.starts, result.written.ends, strict=True):
+        listed[start - y.ctypes.data : end - y.ctypes.data] = True
+    assert np.flatnonzero(listed).tolist() == np.flatnonzero(chosen).tolist()

@@ -57,6 +57,8 @@ def unguarded(monkeypatch):
 @pytest.fixture(autouse=True)
 def guesses_from_the_start(monkeypatch):
     monkeypatch.setattr(guarding, "_LEAST_CLUSTERS_PER_THREAD", 0)
+    monkeypatch.setattr(guarding, "_MOST_WASTED", 1e9)
+    monkeypatch.setattr(guarding, "_BYTES_PER_SECOND", 1e18)
 
 
 def arrays():
@@ -68,15 +70,16 @@ def arrays():
 def test_a_wrong_guess_changes_nothing(ending, threads, on_threads, unguarded):
     text, races = ENDINGS[ending]
 
-    def twice():
+    def run():
         module, (x, y), reports = Module(source(SUMS + text)), arrays(), []
         options = {"on_finding": "collect", "progress": lambda *counts: reports.append(counts)}
-        results = [module.launch(CTAS, 64, [x, y, bytes(128)], **options) for _ in range(2)]
+        grids = 16, CTAS, CTAS  # so that the first leaves a guess which the second proves wrong
+        results = [module.launch(grid, 64, [x, y, bytes(128)], **options) for grid in grids]
         return results, x.tobytes(), y.tobytes(), reports
 
-    expected = unguarded(lambda: on_threads(1, twice))
-    assert {found.rule for found in expected[0][0].findings} == ({"race"} if races else set())
-    assert on_threads(threads, twice) == expected
+    expected = unguarded(lambda: on_threads(1, run))
+    assert {found.rule for found in expected[0][1].findings} == ({"race"} if races else set())
+    assert on_threads(threads, run) == expected
 
 
 def test_reads_of_an_input_are_not_audited(monkeypatch):
@@ -133,6 +136,22 @@ def test_an_undone_run_keeps_what_others_wrote_meanwhile():
 
     Module(text).launch(CTAS, 64, [x, y, bytes(128)], progress=write_elsewhere)
     assert y[[0, -1]].tolist() == [4, 77]
+
+
+def test_a_bulk_store_to_global_memory_is_undone_too():
+    text = """mov.u32 r0, %ctaid.x; @!leader ret; mad.wide.u32 q0, r0, 32, y;
+        ld.global.b32 r1, [q0]; st.global.b32 [q0 + 16], r1; st.bulk [q0], 8, 0;"""
+    (x, y), text = arrays(), text + in_cta(40, "st.global.b32 [x], 1;")
+    assert Module(source(text, "sm_100a")).launch(CTAS, 32, [x, y, bytes(128)]).ok
+    assert y[4 : 8 * CTAS : 8].tolist() == list(range(0, 8 * CTAS, 8))
+
+
+def test_an_output_is_not_copied_if_the_launch_is_too_short_to_repay_that(monkeypatch):
+    copied, backup = [], guarding._Backup
+    monkeypatch.setattr(guarding, "_BYTES_PER_SECOND", 1)
+    monkeypatch.setattr(guarding, "_Backup", lambda *x: copied.extend(x[1]) or backup(*x))
+    assert launch(source(SUMS), grid=CTAS)[1][:2].tolist() == [1, 5]
+    assert copied == []
 
 
 def test_an_unwritten_input_is_reported():

@@ -156,16 +156,28 @@ def test_an_accumulator_is_pending_until_the_last_wgmma_of_its_chain(pending, ru
     assert all(list(found.related_lines) == tagged(text, "//~") for found in findings)
 
 
-@pytest.mark.parametrize("before", ["", "elect.sync _|p2, -1;"])
-def test_turns_that_are_skipped_count_as_those_that_a_replay_runs(before, monkeypatch):
-    """Lanes spin or are held back while the rest of their warp waits for them."""
-    waits = f"{{ @!leader bra skip; {ARRIVE} {wait('r1')} skip: }}"
-    others = f"{{ setp.ne.u32 p0, t, 40; @p0 bra skip; {ARRIVE} {wait('r1')} skip: }}"
-    text = source(f"""{init(2)} bar.sync 0; mov.b32 r0, 0;
-        loop: {before} and.b32 r1, r0, 1; {waits} {others}
-        add.u32 r0, r0, 1; setp.lt.u32 p0, r0, 5; @p0 bra loop;
-        mov.u32 r2, %clock; st.global.b32 [out], r2;""")
-    result, clocks = launch(text)
+PING_PONG = f"""{init(2)} bar.sync 0; mov.b32 r0, 0; setp.eq.or.u32 p0, t, 40, leader;
+    loop: elect.sync _|p2, -1; and.b32 r1, r0, 1; @!p0 bra skip; {ARRIVE} {wait("r1")}
+    skip: add.u32 r0, r0, 1; setp.lt.u32 p1, r0, 5; @p1 bra loop;
+    mov.u32 r2, %clock; st.global.b32 [out], r2;"""
+# In each, one lane of a warp spins or is held back, while others wait for it or for one another.
+WAITING = {
+    "two warps take turns": PING_PONG,
+    "the others go on in the same turn": f"""{init(1)} bar.sync 0; @!low ret; @!leader bra others;
+        {wait()} st.global.b32 [out], 7; ret;
+        others: setp.ge.u32 p1, t, 16; @p1 bra gone; bar.warp.sync 0xfffffffe;
+        setp.eq.u32 p2, t, 1; @p2 {ARRIVE} ret;
+        gone: ret;""",
+    "the others have a finding in each turn": f"""{init(1)} bar.sync 0; @!low bra helper;
+        @leader bra waiter; setp.eq.u32 p1, r20, 0; @p1 bar.warp.sync -1; ret;
+        waiter: {wait()} bar.warp.sync -1; ret;
+        helper: setp.eq.u32 p2, t, 32; @p2 {ARRIVE}""",
+}
+
+
+@pytest.mark.parametrize("name", WAITING)
+def test_turns_that_are_skipped_count_as_those_that_a_replay_runs(name, monkeypatch):
+    result, y = launch(source(WAITING[name]))
     serve = ClusterMemory.serve
 
     def serve_as_a_replay(memory, *given):
@@ -173,6 +185,6 @@ def test_turns_that_are_skipped_count_as_those_that_a_replay_runs(before, monkey
         memory.cluster.is_replayed = True
 
     monkeypatch.setattr(ClusterMemory, "serve", serve_as_a_replay)
-    replayed, replayed_clocks = launch(text)
+    replayed, replayed_y = launch(source(WAITING[name]))
     assert result.completed
-    assert (result, clocks.tolist()) == (replayed, replayed_clocks.tolist())
+    assert (result, y.tolist()) == (replayed, replayed_y.tolist())

@@ -57,6 +57,13 @@ def test_no_result_depends_on_the_thread_count(name, on_threads):
         assert on_threads(count, run) == alone
 
 
+@pytest.mark.parametrize("threads", [1, 2, 4])
+def test_progress_counts_the_clusters_before_one_that_stops_the_launch(threads, on_threads):
+    text, counts = source(f"{CTA} setp.eq.u32 p0, r0, 500; @p0 trap;"), []
+    on_threads(threads, lambda: launch(text, grid=1000, progress=lambda x, _: counts.append(x)))
+    assert counts == list(range(1, 501))
+
+
 def test_findings_come_in_the_order_of_the_grid(on_threads):
     text = source(KERNELS["findings in some CTAs"])
     result, _ = on_threads(4, lambda: launch(text, grid=40))

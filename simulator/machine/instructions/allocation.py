@@ -12,6 +12,7 @@ from tcsim.isa.errors import InvalidOperand
 from tcsim.machine import accesses
 from tcsim.machine.accesses import add_bytes, locate
 from tcsim.machine.causes import Cause, Notice
+from tcsim.machine.contents import forget_written
 from tcsim.machine.faults import NO_SITE, Access, Issuer, Operand, is_stopped, report
 from tcsim.machine.findings import Site
 from tcsim.machine.footprints import LINE_BYTES, WHOLE_LINE, add_line
@@ -19,7 +20,7 @@ from tcsim.machine.incidents import allocations_of
 from tcsim.machine.instructions.cta_groups import check_group, record_group
 from tcsim.machine.regions import first_cta
 from tcsim.machine.rules import Rule
-from tcsim.machine.shadow import BY_STORE, forget_written
+from tcsim.machine.shadow import BY_STORE
 from tcsim.machine.state import BLOCK_COLUMNS, BLOCKS, Block, State
 from tcsim.numerics.jit import inlined, internal
 from tcsim.numerics.raw import bit_count, lowest_bit, poke

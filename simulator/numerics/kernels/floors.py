@@ -120,7 +120,8 @@ def block_sum(rule: BlockSum, terms: Terms, ks: Sequence[int], c: Value) -> Valu
     top = top_of(rule, exponents.bitcast(I32).shift_signed(24), c, terms, True)
     # Under an even larger C, every product is cut to zero all the same.
     binade = power_of_two((top + (F32.fraction_bits - rule.fraction_bits)).min(F32.max_exponent))
-    middle = binade.bitcast() | 1 << F32.fraction_bits - 1
+    middle = binade.bitcast() | 1 << F32.fraction_bits - 1  # no sum leaves the binade from here
+    # As signed bytes, only negative products' tails are below this, and only if they lose a bit.
     lowest_kept = top + (_SIGN + 2 * _TAIL_BIAS - rule.fraction_bits)
     limit = lowest_kept.max(_SIGN).min(_SIGN + _ZERO_TAIL).bitcast(I8)
     limit = limit.pick(lane - lane % _IN_A_WORD for lane in range(limit.lanes))
@@ -131,7 +132,8 @@ def block_sum(rule: BlockSum, terms: Terms, ks: Sequence[int], c: Value) -> Valu
             left, right = terms.factors(k)
             chains[k % _CHAINS] = left.intrinsic("fma", right, chains[k % _CHAINS])
     floors = reduce(add, (chain.bitcast() - middle for chain in chains))
-    return finish_tame(rule, floors + (counts.bitcast(I32) * _EACH_BYTE >> 24), c, top)
+    count = counts.bitcast(I32) * _EACH_BYTE >> 24  # which adds up a word's bytes
+    return finish_tame(rule, floors + count, c, top)
 
 
 def _counted(counts: Value, chosen: Value) -> Value:

@@ -19,6 +19,7 @@ from tcsim.ptx.races.handovers import Handovers
 from tcsim.ptx.races.journal import Journal
 
 NOWHERE = -1  # as a pc, or a barrier's number
+NEVER = -1  # as a count of events
 NOTHING_HELD, NOTHING_RELEASED = 1 << 62, -1
 NAMED_BARRIERS = 16
 PLAN_KEY_WORDS = WARP_SIZE + 1
@@ -69,10 +70,10 @@ class Warp(Record):
     # While it does nothing but spin on that wait: the instructions in a lap, and the phase.
     lap: int = 0
     awaited_phase: int = 0
-    # While its turns complete no instruction: `Scheduler.events` then, and what such a turn does.
-    idle_since: int = NOWHERE
-    idle_steps: int = 0
-    oldest_held: int = NOTHING_HELD
+    lap_of_some: int = 0  # the same, if its other lanes were waiting in an exchange at that wait
+    idle_at: int = NEVER  # `Scheduler.events` at its last turn, if that completed no instruction
+    turn_steps: int = 0  # that a lap or such a turn takes
+    oldest_held: int = NOTHING_HELD  # in its last turn; see `turns.hold_back`
     awaited_columns: int = 0  # of tensor memory, while there is no room for them
     has_parted: bool = False  # its lanes have failed to meet at an instruction that expects all
     issuing_lanes: int = 0  # those with tcgen05 work that they have not committed

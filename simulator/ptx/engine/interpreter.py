@@ -11,7 +11,7 @@ from tcsim.numerics.raw import call, lowest_bit, part
 from tcsim.numerics.records import Code
 from tcsim.numerics.routines import routine
 from tcsim.ptx.engine import lifetime, unwritten
-from tcsim.ptx.engine.cluster import NOTHING_HELD, NOTHING_RELEASED, NOWHERE, Cluster, Pause, Warp
+from tcsim.ptx.engine.cluster import NEVER, NOTHING_HELD, NOTHING_RELEASED, Cluster, Pause, Warp
 from tcsim.ptx.engine.operands import register, set_lanes, true_lanes
 from tcsim.ptx.engine.ops import OUTCOME_BITS, UNGUARDED, Company, Op, OpKind, Outcome, Watch
 from tcsim.ptx.engine.turns import note_progress
@@ -95,14 +95,30 @@ def _skip_turn(cluster: Cluster, warp: Warp) -> bool:
         if not is_as_it_was(cluster.state, warp.issuer, warp.awaited_mbarrier, warp.awaited_phase):
             return False
         warp.executed += warp.lap
-        scheduler.steps += warp.lap + 1
-        return True
-    may_give_up = scheduler.stuck_rounds > _PATIENCE // 2
-    if warp.idle_since != scheduler.events or warp.oldest_held <= scheduler.released or may_give_up:
-        return False
-    scheduler.oldest_held = min(scheduler.oldest_held, warp.oldest_held)
-    scheduler.steps += warp.idle_steps
+    else:
+        may_go_on = warp.idle_at != scheduler.events or warp.oldest_held <= scheduler.released
+        if may_go_on or _is_desperate(cluster):
+            return False
+        scheduler.oldest_held = min(scheduler.oldest_held, warp.oldest_held)
+    scheduler.steps += warp.turn_steps
     return True
+
+
+@inlined
+def _note_quiet_turn(cluster: Cluster, warp: Warp, executed: int, steps: int) -> None:
+    """Notes whether later turns will repeat one that ran through with no event and no fault."""
+    if cluster.is_replayed or warp.deferred or warp.lap:
+        return
+    if not executed:
+        warp.idle_at, warp.turn_steps = cluster.scheduler.events, steps
+    elif executed == warp.lap_of_some:
+        warp.lap, warp.turn_steps = executed, steps
+
+
+@inlined
+def _is_desperate(cluster: Cluster) -> bool:
+    """Returns whether a deadlock is so near that lanes should give up waiting for one another."""
+    return cluster.scheduler.stuck_rounds > _PATIENCE // 2
 
 
 @inlined
@@ -132,11 +148,14 @@ def _take_turn(cluster: Cluster, warp: Warp) -> bool:
     scheduler, log, ops, outcomes = cluster.scheduler, cluster.log, cluster.ops, cluster.outcomes
     journal, ran = cluster.journal, Outcome.RAN | 1 << OUTCOME_BITS + warp.issuer.warp
     step = _TURN - scheduler.turn_left if scheduler.turn_left else 0
-    executed, reports, events = warp.executed, log.reports, NOWHERE
-    if not scheduler.turn_left:
-        warp.stalled = warp.lap = 0
-        warp.idle_since, warp.oldest_held = NOWHERE, NOTHING_HELD
-        events = NOWHERE if cluster.is_replayed else scheduler.events
+    is_fresh, executed, news = (
+        not scheduler.turn_left,
+        warp.executed,
+        scheduler.events + log.reports,
+    )
+    if is_fresh:
+        warp.stalled = warp.lap = warp.lap_of_some = 0
+        warp.idle_at, warp.oldest_held = NEVER, NOTHING_HELD
     while step < _TURN:
         if log.count or journal.is_full:
             scheduler.turn_left = _TURN - step
@@ -144,11 +163,8 @@ def _take_turn(cluster: Cluster, warp: Warp) -> bool:
         if warp.diverged and not _choose_lanes(warp):
             scheduler.turn_left = 0
             scheduler.steps += step + 1
-            # A fault of lanes that wait is counted again in each turn.
-            if log.reports != reports and warp.exchanging:
-                warp.lap = 0
-            if log.reports == reports and warp.executed == executed and not warp.deferred:
-                warp.idle_since, warp.idle_steps = events, step + 1
+            if is_fresh and scheduler.events + log.reports == news:
+                _note_quiet_turn(cluster, warp, warp.executed - executed, step + 1)
             return True
         op, present = ops[warp.pc], warp.present
         is_together = present == warp.live and not (warp.diverged or warp.stalled)
@@ -211,7 +227,7 @@ def _waits_for_the_rest(cluster: Cluster, warp: Warp, op: Op) -> bool:
         return op.aligned
     if op.company == Company.LIVE_LANES and warp.polling & warp.live & ~warp.present:
         return True  # the lanes that are missing are in the deadlock, and not its cause
-    warp.has_parted |= cluster.scheduler.stuck_rounds > _PATIENCE // 2
+    warp.has_parted |= _is_desperate(cluster)
     return not warp.has_parted
 
 

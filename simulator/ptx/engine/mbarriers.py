@@ -128,10 +128,14 @@ def wait(cluster: Cluster, warp: Warp, op: Wait, active: int) -> int:
             elif warp.awaited_mbarrier == index:
                 warp.awaited_pc = NOWHERE
         results[lane] = passed
-    is_alone = waits == 1 and active | warp.exchanging == warp.live and not cluster.is_replayed
+    is_alone = waits == 1 and (active | warp.exchanging) == warp.live and not cluster.is_replayed
     is_own = warp.awaited_mbarrier != NO_MBARRIER and rank_of(address) == warp.issuer.cta
     if is_alone and is_own and warp.polling & active:
-        warp.lap = _lap(cluster, warp.pc, op.result)
+        lap = _lap(cluster, warp.pc, op.result)
+        if active == warp.live:
+            warp.lap, warp.turn_steps = lap, lap + 1
+        else:
+            warp.lap_of_some = lap
         warp.awaited_phase = state.mbarriers[warp.awaited_mbarrier].phase
     return 0
 

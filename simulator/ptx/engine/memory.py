@@ -307,4 +307,6 @@ def zero(cluster: Cluster, warp: Warp, op: Zero, active: int) -> int:
         for offset in range(0, size, _ZERO_UNIT):
             add_bytes(state, state.footprint, host + offset, _ZERO_UNIT)
         touch(state, issuer, state.footprint, Access.WRITE, issuer.agent)
+        global_memory.note_store(cluster, addresses[lane], host, size, host)
+        global_memory.finish(cluster, warp, Use.WRITE, Reach.NONE, False)
     return 0

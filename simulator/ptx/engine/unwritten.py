@@ -12,7 +12,7 @@ from tcsim.machine.causes import Cause
 from tcsim.machine.faults import NO_SITE, report
 from tcsim.machine.rules import Rule
 from tcsim.numerics.jit import inlined, internal
-from tcsim.numerics.raw import index_of, lowest_bit, start_of, view
+from tcsim.numerics.raw import first_zero, lowest_bit, start_of, view
 from tcsim.numerics.records import Bytes, Code
 from tcsim.numerics.routines import routine
 from tcsim.ptx.engine.cluster import Cluster, Warp
@@ -223,7 +223,7 @@ def _visit(cluster: Cluster, host: int, size: int, writes: bool) -> int:
         array = declared[low]
         start, end = max(host, array.start), min(host + size, array.end)
         flags = view(array.host + start - array.start, max(end - start, 0), np.uint8)
-        index = index_of(flags, 0)
+        index = first_zero(flags)
         if index < len(flags):
             first = min(first or end, start + index)
             for later in range(index, len(flags) if writes else 0):

@@ -32,7 +32,7 @@ MAX_RESIDENT_CTAS = 256  # that wait for one another through global memory
 _LEAST_SHARES, _SHARES_PER_THREAD, _LARGEST_SHARE = 32, 24, 32
 _ALONE_FOR = 0.002  # seconds; a launch that is over sooner is not worth more runners
 # Shares that may be under way for each thread. One that has paused holds on to its runner.
-_AHEAD, _AHEAD_IF_PAUSING = 8, 2
+_AHEAD, _AHEAD_IF_PAUSING = 4, 2
 
 
 @dataclass
@@ -49,8 +49,8 @@ class _Job:
 class GuardedWriteError(Exception):
     """Says that a run has been given up, since the kernel writes to a guarded array."""
 
-    def __init__(self, host: int, written: Written) -> None:
-        self.host, self.written = host, written
+    def __init__(self, host: int, written: Written, clusters_done: int) -> None:
+        self.host, self.written, self.clusters_done = host, written, clusters_done
 
 
 def _sample(launch: Launch) -> list[int] | None:
@@ -115,7 +115,8 @@ class GridRun:
             runner.retire()
         for tally in self._unmerged.values():
             if tally.refused_host:
-                raise GuardedWriteError(tally.refused_host, self._all_that_was_written())
+                written = self._all_that_was_written()
+                raise GuardedWriteError(tally.refused_host, written, self._clusters_done)
         for job in self._waiting:
             job.runner.count_instructions()
             self._unmerged[job.number] = job.tally
@@ -163,6 +164,7 @@ class GridRun:
                     self._idle_runners.append(job.runner)
             if job.progress == Progress.STOPPED:
                 self._unmerged[job.number] = job.tally
+                self._count_done(job.runner.clusters_done(job.clusters))
                 return False
             if job.progress == Progress.POLLING:
                 job.progress = Progress.RUNNING
@@ -214,7 +216,10 @@ class GridRun:
         while self._merged_shares in self._unmerged:
             self._merge(self._unmerged.pop(self._merged_shares))
             self._merged_shares += 1
-        first, self._clusters_done = self._clusters_done, self._clusters_done + len(job.clusters)
+        self._count_done(len(job.clusters))
+
+    def _count_done(self, clusters: int) -> None:
+        first, self._clusters_done = self._clusters_done, self._clusters_done + clusters
         if self._report_progress:
             for done in range(first + 1, self._clusters_done + 1):
                 self._report_progress(done, self._cluster_count)

@@ -7,11 +7,12 @@ So a guess changes only the time that a launch takes.
 """
 
 import math
+import time
 from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
-from weakref import WeakKeyDictionary, WeakSet
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -28,14 +29,27 @@ from tcsim.ptx.result import Result, Written
 _LEAST_CTAS = 16  # a smaller launch gains less than the guess costs
 # With no guess yet, each output costs one cluster's time. That must be a small part of the whole.
 _LEAST_CLUSTERS_PER_THREAD = 12
-_ATTEMPTS = 4
-_MOST_BYTES_PER_CTA = 1 << 20  # of an array that is worth copying or looking through
+_MOST_WASTED = 0.25  # of a launch's time, after which it guesses no more
+# The size of an array that is worth copying or looking through, for each second of the launch.
+_BYTES_PER_SECOND, _MOST_BYTES = 200e6, 1 << 30
 
 Progress = Callable[[int, int], object]
 
-# For each kernel, the 64-bit words of its parameters that have pointed to its outputs.
-_output_words: WeakKeyDictionary[Program, frozenset[int]] = WeakKeyDictionary()
-_unpredictable: WeakSet[Program] = WeakSet()  # kernels that write where no parameter points
+
+@dataclass
+class _History:
+    """What a kernel's runs have shown."""
+
+    output_words: frozenset[int] = frozenset()  # the words of its parameters that point to outputs
+    seconds_per_cluster: float = 0
+    is_unpredictable: bool = False  # it has written where no parameter points
+
+    def learn(self, output_words: set[int], seconds_per_cluster: float) -> None:
+        self.output_words |= output_words
+        self.seconds_per_cluster = seconds_per_cluster
+
+
+_histories: WeakKeyDictionary[Program, _History] = WeakKeyDictionary()
 
 
 class _Span(NamedTuple):
@@ -54,41 +68,37 @@ class _Span(NamedTuple):
 def run_guarded(launch: Launch, reporter: Reporter, progress: Progress | None) -> Result:
     """Runs a launch, with the result that `GridRun` gives."""
     program, clusters = launch.program, math.prod(launch.geometry.clusters)
-    ctas = min(clusters * launch.geometry.ctas, launch.sample or math.inf)
-    if ctas < _LEAST_CTAS or program in _unpredictable:
+    if clusters * launch.geometry.ctas < _LEAST_CTAS or launch.sample:
         return GridRun(launch, reporter, progress).run()
-    memory, progress = _Memory(launch, ctas * _MOST_BYTES_PER_CTA), progress and _rising(progress)
-    is_long = clusters >= _LEAST_CLUSTERS_PER_THREAD * thread_count()
-    result = None
-    if is_long or program in _output_words:
-        result = _try_guesses(memory, reporter, progress)
-    result = result or GridRun(launch, reporter, progress).run()
-    _remember(program, {word for word, x in memory.arguments.items() if x.meets(result.written)})
-    return result
-
-
-def _try_guesses(memory: "_Memory", reporter: Reporter, progress: Progress | None) -> Result | None:
-    """Returns the launch's result, or None with its memory as it was."""
-    program, arguments = memory.launch.program, memory.arguments
-    for _ in range(_ATTEMPTS):
-        outputs = {arguments[word] for word in _output_words.get(program, ()) if word in arguments}
-        if not all(map(memory.is_small, outputs)):
-            return None
-        backup = _Backup(memory.launch, outputs)
+    history, memory = _histories.setdefault(program, _History()), _Memory(launch)
+    progress, wasted = _rising(progress) if progress else None, 0.0
+    while True:
+        attempt, backup = launch, _Backup(launch, ())
+        expected = history.seconds_per_cluster * clusters
+        if _can_guess(history, program, clusters) and wasted <= _MOST_WASTED * expected:
+            most_bytes = min(_BYTES_PER_SECOND * expected, _MOST_BYTES)
+            attempt, backup = memory.guess(history.output_words, most_bytes)
+        run = GridRun(attempt, reporter, progress)  # which compiles, before the clock starts
+        start = time.perf_counter()
         try:
-            return GridRun(memory.guarded_but_for(outputs), reporter, progress).run()
+            result = run.run()
         except GuardedWriteError as refusal:
+            seconds, words = time.perf_counter() - start, memory.words_into(refusal.host)
             backup.restore(refusal.written)
-            output = memory.span_at(refusal.host)
-        if output not in arguments.values():
-            _unpredictable.add(program)
-            break
-        _remember(program, {word for word, span in arguments.items() if span == output})
-    return None
+            history.learn(words, seconds / (refusal.clusters_done + thread_count()))
+            history.is_unpredictable |= not words
+            wasted += seconds
+        else:
+            seconds = time.perf_counter() - start
+            history.learn(memory.words_meeting(result.written), seconds / clusters)
+            return result
 
 
-def _remember(program: Program, words: set[int]) -> None:
-    _output_words[program] = _output_words.get(program, frozenset()) | words
+def _can_guess(history: _History, program: Program, clusters: int) -> bool:
+    is_long = clusters >= _LEAST_CLUSTERS_PER_THREAD * thread_count()
+    # A kernel with atomics often has an output that only its last cluster writes.
+    can_find_out = is_long and not program.may_need_grid_turn
+    return (can_find_out or bool(history.output_words)) and not history.is_unpredictable
 
 
 def _rising(progress: Progress) -> Progress:
@@ -107,8 +117,8 @@ def _rising(progress: Progress) -> Progress:
 class _Memory:
     """A launch's arrays, and those of them that its parameters point into."""
 
-    def __init__(self, launch: Launch, most_bytes: float) -> None:
-        self.launch, self._most_bytes, table = launch, most_bytes, launch.mappings
+    def __init__(self, launch: Launch) -> None:
+        self._launch, table = launch, launch.mappings
         starts, ends, self._hosts = map(table.column, ("start", "end", "host"))
         bounds = zip(self._hosts.tolist(), (self._hosts + ends - starts).tolist(), strict=True)
         self._spans = [_Span(*span) for span in merged(bounds)]
@@ -116,36 +126,46 @@ class _Memory:
         size = int(ends[own] - starts[own])
         words = bytes_at(int(self._hosts[own]), size - size % 8).view(np.int64)
         rows = starts.searchsorted(words, "right") - 1
-        self.arguments = {
-            word: self.span_at(int(self._hosts[rows[word]]))
+        self._arguments = {
+            word: self._span_at(int(self._hosts[rows[word]]))
             for word in np.flatnonzero((rows >= 0) & (words < ends[rows])).tolist()
         }
 
-    def span_at(self, host: int) -> _Span:
-        return self._spans[bisect_right(self._spans, host, key=lambda span: span.start) - 1]
+    def words_into(self, host: int) -> set[int]:
+        return {word for word, span in self._arguments.items() if span == self._span_at(host)}
 
-    def is_small(self, span: _Span) -> bool:
-        return span.end - span.start <= self._most_bytes
+    def words_meeting(self, written: Written | None) -> set[int]:
+        return {word for word, span in self._arguments.items() if span.meets(written)}
 
-    def guarded_but_for(self, outputs: Collection[_Span]) -> Launch:
-        table = self.launch.mappings.copy(len(self.launch.mappings))
-        inputs = [x for x in set(self.arguments.values()) if x not in outputs and self._is_plain(x)]
+    def guess(self, output_words: Collection[int], most_bytes: float) -> tuple[Launch, "_Backup"]:
+        """Returns the launch with its guards, or as it is if they would not pay."""
+        launch, arguments = self._launch, self._arguments
+        outputs = {span for word, span in arguments.items() if word in output_words}
+        if sum(end - start for start, end in outputs) > most_bytes:
+            return launch, _Backup(launch, ())
+        inputs = [x for x in {*arguments.values()} - outputs if self._needs_no_audit(x, most_bytes)]
+        if outputs and not inputs:
+            return launch, _Backup(launch, ())
+        table = launch.mappings.copy(len(launch.mappings))
         writable, is_output = table.column("writable"), self._lie_in(outputs)
         table.column("is_guarded")[:] = writable & ~is_output
         table.column("is_input")[:] = self._lie_in(inputs)
         writable &= is_output
-        return replace(self.launch, mappings=table)
+        return replace(launch, mappings=table), _Backup(launch, outputs)
+
+    def _span_at(self, host: int) -> _Span:
+        return self._spans[bisect_right(self._spans, host, key=lambda span: span.start) - 1]
 
     def _lie_in(self, spans: Collection[_Span]) -> Array:
-        """Returns whether each mapping lies in one of the spans."""
+        """Returns whether each mapping lies in one of the spans: after a start, and not its end."""
         bounds = np.array(sorted(spans), np.int64).ravel()
         return np.asarray(bounds.searchsorted(self._hosts, "right") % 2 == 1)
 
-    def _is_plain(self, span: _Span) -> bool:
+    def _needs_no_audit(self, span: _Span, most_bytes: float) -> bool:
         """Returns whether only a write of this launch could make a read of a span a finding."""
-        flags = (x.view(bool) for _, x in _flags_in(self.launch, span))
-        is_written = all(self.is_small(span) and x.all() for x in flags)
-        return is_written and not span.meets(self.launch.earlier_output)
+        flags = (x.view(bool) for _, x in _flags_in(self._launch, span))
+        is_written = all(len(x) <= most_bytes and x.all() for x in flags)
+        return is_written and not span.meets(self._launch.earlier_output)
 
 
 def _flags_in(launch: Launch, span: _Span) -> Iterator[tuple[int, Array]]:

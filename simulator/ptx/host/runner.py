@@ -129,6 +129,10 @@ class Runner:
             return Progress.NEEDS_GRID_TURN
         return Progress.POLLING if status == Status.POLLING else Progress.RUNNING
 
+    def clusters_done(self, share: range) -> int:
+        """Returns how many clusters of its share come before the current one."""
+        return share.index(self._index)
+
     def count_instructions(self) -> None:
         """Adds the counts up to the current cluster's to the tally, since it runs no further."""
         cluster = self._cluster

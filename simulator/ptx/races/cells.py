@@ -7,7 +7,7 @@ in rows of 128 bytes costs 16 bytes for each row, and yet every byte is told apa
 import numpy as np
 
 from tcsim.numerics.jit import inlined, internal
-from tcsim.numerics.raw import copy_bytes, index_of, lowest_bit, start_of, view
+from tcsim.numerics.raw import copy_bytes, lowest_bit, start_of, view
 from tcsim.numerics.records import Int32s, Int64s, Record, Records, caster, empty
 from tcsim.numerics.routines import routine
 from tcsim.ptx.races.journal import Entry
@@ -18,7 +18,7 @@ PAGE_BYTES = 1 << 12
 # The writer's is negative if unordered agents have all stored the same value.
 WRITER, LATEST, OTHER_AGENT, OTHER_CLUSTER = range(4)
 SLOTS = 4
-_CELL_BYTES = 4 * SLOTS
+_CELL_BYTES, _WORD_BITS = 4 * SLOTS, 64
 _ENTRY_BYTES = 8 * Entry.word_count
 
 
@@ -29,7 +29,7 @@ class Page(Record):
     cells: int  # their address
     # These two are zero before the first write or atomic.
     values: int  # the address of what plain writes have stored
-    written: int  # the address of a flag for each byte
+    written: int  # the address of a bit for each byte
     has_updates: bool  # something other than a plain read has touched it
     next_in_bucket: int
     made_before: int  # the address of another page
@@ -66,7 +66,9 @@ class Cells(Record):
 
 page_at = caster(Page)
 _PAGE_RECORD_BYTES = 8 * Page.word_count
-MOST_FOR_A_PAGE = _PAGE_RECORD_BYTES + PAGE_BYTES * (2 + _CELL_BYTES) + 4 * _CELL_BYTES
+MOST_FOR_A_PAGE = (
+    _PAGE_RECORD_BYTES + PAGE_BYTES * (1 + _CELL_BYTES) + PAGE_BYTES // 8 + 4 * _CELL_BYTES
+)
 
 
 @inlined
@@ -93,7 +95,8 @@ def page_for(cells: Cells, host: int, address: int, size: int, writes: bool) -> 
     if lowest_bit(edges | PAGE_BYTES) < page.shift:
         _divide_cells(cells, page, lowest_bit(edges | PAGE_BYTES))
     if writes and not page.values:
-        page.values, page.written = _take_room(cells, PAGE_BYTES), _take_room(cells, PAGE_BYTES)
+        page.values = _take_room(cells, PAGE_BYTES)
+        page.written = _take_room(cells, PAGE_BYTES // 8)
     return page
 
 
@@ -200,9 +203,12 @@ class Ranges(Record):
 
 @inlined
 def note_written(page: Page, offset: int, size: int) -> None:
-    flags = view(page.written + offset, size, np.uint8)
-    for index in range(size):
-        flags[index] = 1
+    words, end = view(page.written, PAGE_BYTES // _WORD_BITS, np.int64), offset + size
+    while offset < end:
+        word, bit = divmod(offset, _WORD_BITS)
+        count = min(_WORD_BITS - bit, end - offset)
+        words[word] |= (2 << count - 1) - 1 << bit
+        offset += count
 
 
 @routine
@@ -212,8 +218,8 @@ def list_written(cells: Cells, ranges: Ranges) -> int:
     while address:
         page, end = page_at(address), 0
         while page.written and end < PAGE_BYTES:
-            start = _next_flag(page, end, 1)
-            end = _next_flag(page, start, 0)
+            start = _next_byte(page, end, True)
+            end = _next_byte(page, start, False)
             if start < end and count < len(ranges.starts):
                 ranges.starts[count], ranges.ends[count] = page.host + start, page.host + end
             count += start < end
@@ -222,5 +228,13 @@ def list_written(cells: Cells, ranges: Ranges) -> int:
 
 
 @inlined
-def _next_flag(page: Page, offset: int, flag: int) -> int:
-    return offset + index_of(view(page.written + offset, PAGE_BYTES - offset, np.uint8), flag)
+def _next_byte(page: Page, offset: int, is_written: bool) -> int:
+    """Returns the offset of the first such byte from an offset on, or else the page's end."""
+    words = view(page.written, PAGE_BYTES // _WORD_BITS, np.int64)
+    while offset < PAGE_BYTES:
+        word, bit = divmod(offset, _WORD_BITS)
+        found = (words[word] if is_written else ~words[word]) >> bit
+        if found:
+            return offset + lowest_bit(found)
+        offset += _WORD_BITS - bit
+    return PAGE_BYTES
