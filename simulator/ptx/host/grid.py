@@ -28,8 +28,8 @@ from tcsim.ptx.lowering.dead_loads import involve_only_lane_0
 from tcsim.ptx.result import BankCount, Inexact, Result, Written
 
 MAX_RESIDENT_CTAS = 256  # that wait for one another through global memory
-# Each share costs some Python, and the last ones leave threads idle.
-_LEAST_SHARES, _SHARES_PER_THREAD, _LARGEST_SHARE = 32, 24, 32
+_LEAST_SHARES, _LARGEST_SHARE = 16, 32  # so that progress shows
+_SHARES_LEFT_PER_THREAD = 4
 _ALONE_FOR = 0.002  # seconds; a launch that is over sooner is not worth more runners
 # Shares that may be under way for each thread. One that has paused holds on to its runner.
 _AHEAD, _AHEAD_IF_PAUSING = 4, 2
@@ -76,9 +76,17 @@ def _shares(launch: Launch, threads: int) -> Iterator[range]:
         if not program.may_need_grid_turn:  # no cluster can count on another being launched
             wave = min(wave, -(-total // 2))
         return (range(first, total, wave) for first in range(wave))
-    count = max(_LEAST_SHARES, _SHARES_PER_THREAD * threads)
-    size = 1 if program.may_need_grid_turn else min(max(total // count, 1), _LARGEST_SHARE)
-    return (range(first, min(first + size, total)) for first in range(0, total, size))
+    largest = 1 if program.may_need_grid_turn else min(total // _LEAST_SHARES, _LARGEST_SHARE)
+    return _shrinking_shares(total, largest, threads)
+
+
+def _shrinking_shares(total: int, largest: int, threads: int) -> Iterator[range]:
+    """Yields large shares first, which need little Python, and last small ones for idle threads."""
+    first = 0
+    while first < total:
+        size = max(min((total - first) // (_SHARES_LEFT_PER_THREAD * threads), largest), 1)
+        yield range(first, first + size)
+        first += size
 
 
 class GridRun:
@@ -104,7 +112,8 @@ class GridRun:
         self._unmerged: dict[int, Tally] = {}
         self._merged_shares = self._clusters_done = 0
 
-    def run(self) -> Result:
+    def run(self, expected_seconds: float = 0) -> Result:
+        self._alone_until -= expected_seconds
         try:
             completed = self._run_in_order()
         finally:  # no thread may go on writing the user's arrays

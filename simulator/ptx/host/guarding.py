@@ -81,7 +81,7 @@ def run_guarded(launch: Launch, reporter: Reporter, progress: Progress | None) -
         run = GridRun(attempt, reporter, progress)  # which compiles, before the clock starts
         start = time.perf_counter()
         try:
-            result = run.run()
+            result = run.run(expected)
         except GuardedWriteError as refusal:
             seconds, words = time.perf_counter() - start, memory.words_into(refusal.host)
             backup.restore(refusal.written)
