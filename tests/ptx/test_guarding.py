@@ -82,7 +82,7 @@ def test_a_wrong_guess_changes_nothing(ending, threads, on_threads, unguarded):
     assert on_threads(threads, run) == expected
 
 
-def test_reads_of_an_input_are_not_audited(monkeypatch):
+def test_reads_of_an_input_are_not_audited(monkeypatch, on_threads):
     (x, y), audited, read = arrays(), set(), Auditor.read
 
     def noted(auditor, journal, state):
@@ -91,7 +91,7 @@ def test_reads_of_an_input_are_not_audited(monkeypatch):
         read(auditor, journal, state)
 
     monkeypatch.setattr(Auditor, "read", noted)
-    assert Module(source(SUMS)).launch(CTAS, 64, [x, y, bytes(128)]).ok
+    assert on_threads(1, lambda: Module(source(SUMS)).launch(CTAS, 64, [x, y, bytes(128)])).ok
     assert audited == {"y"}
 
 

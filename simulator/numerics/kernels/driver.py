@@ -95,7 +95,7 @@ def multiply_tile(
 
     # A slab holds whole instructions.
     if rows > _FEW_ROWS or n <= TILE_COLUMNS:
-        slab = ws.SLAB - ws.SLAB % plan.k
+        slab = plan.slab - plan.slab % plan.k
     else:
         slab = _THIN_SLAB + -_THIN_SLAB % plan.k
     start = chain_end = 0

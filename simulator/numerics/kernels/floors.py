@@ -13,7 +13,7 @@ The bytes lie where a scaled product has its scales: A's as [row][SLAB], and B's
 
 from collections.abc import Iterator, Sequence
 from functools import reduce
-from operator import add, or_
+from operator import add
 
 from tcsim.isa.formats import F32, Format
 from tcsim.isa.instructions import Signs
@@ -21,16 +21,12 @@ from tcsim.numerics.arithmetic import BlockSum, Recipe
 from tcsim.numerics.kernels import coding
 from tcsim.numerics.kernels import workspace as ws
 from tcsim.numerics.kernels.block_sum import finish_tame, top_of
-from tcsim.numerics.kernels.floats import exponent_of, power_of_two
+from tcsim.numerics.kernels.floats import power_of_two
 from tcsim.numerics.kernels.terms import Terms
 from tcsim.numerics.kernels.vectors import (
-    FLOAT,
     I8,
-    I16,
     I32,
-    LANES,
     Value,
-    constant,
     has_mask_registers,
     joined,
     loop,
@@ -40,7 +36,8 @@ _EXPONENTS, _TAILS = (ws.SCALE_A - ws.A + plane for plane in (ws.EXPONENT, ws.VA
 _NO_EXPONENT = -128  # a zero's, which keeps its products' below the floor of `top_of`
 _TAIL_BIAS, _ZERO_TAIL, _SIGN = 16, 63, -128  # every other product's tail is below a zero's
 _IN_A_WORD, _EACH_BYTE = 4, 0x01010101
-_A_AT_ONCE = 16
+_A_AT_ONCE, _AVX512_BYTES = 32, 64
+_CACHED_ELEMENTS = 4096  # of B, which then fit the nearest cache
 _CHAINS = 2  # of FMAs for each result, which hide one another's latency
 
 
@@ -52,6 +49,10 @@ def suits(recipe: Recipe) -> bool:
     is_plain = (rule.accumulator, rule.rounding) == (F32, "toward_zero") and not rule.f16_c
     in_words = rule.block_size % _IN_A_WORD == 0 and recipe.k % _A_AT_ONCE == 0
     return fits and is_plain and in_words and _has_tails(recipe.a) and _has_tails(recipe.b)
+
+
+def slab_for(lanes: int) -> int:
+    return _CACHED_ELEMENTS // lanes
 
 
 def _has_tails(format: Format) -> bool:
@@ -71,44 +72,36 @@ def decode(
     padded_rows: Value,
     padded_columns: Value,
 ) -> Value:
-    """Does `coding.decode`, and then fills this module's planes from the usual ones."""
+    """Does `coding.decode`, and also fills this module's planes."""
+
+    def elements(row: Value, column: Value, count: int) -> Value:
+        present = (row < rows).select(columns - column, 0)
+        return (source + row * stride + column).load_first(I8, count, present)
+
     shape = rows, columns, target, padded_rows, padded_columns
     tame = coding.decode(format, coding.Reading.PLAIN, Signs(), left, source, stride, *shape)
     if left:
-        _recode_a(target, padded_rows, padded_columns)
+        with loop(0, padded_rows) as row, loop(0, padded_columns, _A_AT_ONCE) as k:
+            _store_bytes(format, elements(row, k, _A_AT_ONCE), target + row * ws.SLAB + k)
     else:
-        _recode_b(lanes, target, padded_rows, padded_columns)
+        in_words = [k * lanes + column for column in range(lanes) for k in range(_IN_A_WORD)]
+        with loop(0, padded_columns, lanes) as column, loop(0, padded_rows, _IN_A_WORD) as k:
+            bits = joined([elements(k + x, column, lanes) for x in range(_IN_A_WORD)])
+            _store_bytes(format, bits.pick(in_words), target + column * ws.SLAB + k * lanes)
     return tame
 
 
-def _tail(value: Value) -> Value:
-    bits = value.bitcast()
-    significand = bits | 1 << F32.fraction_bits
-    lowest_bit = (significand & 0 - significand).to(FLOAT)
-    exponent = exponent_of(value) + exponent_of(lowest_bit) + (_TAIL_BIAS - F32.fraction_bits)
-    return value.equals(0).select(_ZERO_TAIL, exponent | bits >> 31 << 7)
-
-
-def _recode_a(planes: Value, rows: Value, depth: Value) -> None:
-    with loop(0, rows) as row, loop(0, depth, _A_AT_ONCE) as k:
-        index = row * ws.SLAB + k
-        value = (planes + ws.VALUE + index * 4).load(FLOAT, _A_AT_ONCE)
-        exponent = (planes + ws.EXPONENT + index * 4).load(I32, _A_AT_ONCE).shift_signed(16)
-        (planes + _TAILS + index).store(_tail(value).to(I8))
-        (planes + _EXPONENTS + index).store(exponent.max(_NO_EXPONENT).to(I8))
-
-
-def _recode_b(lanes: int, planes: Value, depth: Value, columns: Value) -> None:
-    with loop(0, columns, lanes) as column, loop(0, depth, _IN_A_WORD) as k:
-        tails, exponents = [], []
-        for x in range(_IN_A_WORD):
-            index = (k + x) * LANES + column
-            tails.append(_tail((planes + ws.VALUE + index * 4).load(FLOAT, lanes)) << 8 * x)
-            exponent = (planes + ws.EXPONENT + index * 2).load(I16, lanes).max(_NO_EXPONENT)
-            exponents.append((exponent & 0xFF).to(I32, unsigned=True) << 8 * x)
-        first = planes + column * ws.SLAB + k * lanes
-        (first + _TAILS).store(reduce(or_, tails))
-        (first + _EXPONENTS).store(reduce(or_, exponents))
+def _store_bytes(format: Format, bits: Value, place: Value) -> None:
+    """Stores the exponents and the tails of finite elements, at their place in both planes."""
+    magnitude = bits & ~_SIGN
+    exponent = (magnitude >> format.fraction_bits).max(1) - format.bias
+    tail = exponent + _TAIL_BIAS
+    for count in range(1, format.fraction_bits + 1):  # the tail sinks to each fraction bit in turn
+        has_bit = (bits & 1 << format.fraction_bits - count) > 0
+        tail = has_bit.select(exponent + (_TAIL_BIAS - count), tail)
+    is_zero = magnitude.equals(0)
+    (place + _EXPONENTS).store(is_zero.select(_NO_EXPONENT, exponent))
+    (place + _TAILS).store(is_zero.select(_ZERO_TAIL, tail | bits & _SIGN))
 
 
 def block_sum(rule: BlockSum, terms: Terms, ks: Sequence[int], c: Value) -> Value:
@@ -138,10 +131,14 @@ def block_sum(rule: BlockSum, terms: Terms, ks: Sequence[int], c: Value) -> Valu
 
 def _counted(counts: Value, chosen: Value) -> Value:
     """Adds one to the chosen counts, in the way that takes this CPU one instruction."""
-    if has_mask_registers():
-        one = constant(counts.builder, I32, 1).opaque().to(I8)  # or LLVM would widen the mask
-        return chosen.select(counts + one, counts)
-    return counts - chosen.to(I8)
+    if not has_mask_registers():
+        return counts - chosen.to(I8)
+    # LLVM would widen the mask for a plain addition, and put all additions off until the end.
+    added = chosen.select(counts.intrinsic("uadd.sat", 1), counts)
+    registers = (
+        range(first, first + _AVX512_BYTES) for first in range(0, added.lanes, _AVX512_BYTES)
+    )
+    return joined([added.pick(lanes).opaque("v") for lanes in registers])
 
 
 def _bytes(terms: Terms, plane: int, ks: Sequence[int]) -> Iterator[tuple[Value, Value]]:

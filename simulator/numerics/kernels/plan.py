@@ -26,6 +26,7 @@ from tcsim.numerics.arithmetic import (
 from tcsim.numerics.kernels import coding, floors, steps
 from tcsim.numerics.kernels.coding import Reading
 from tcsim.numerics.kernels.vectors import CACHE_LINE_BYTES, I64, Value, has_fma, working_lanes
+from tcsim.numerics.kernels.workspace import SLAB
 from tcsim.numerics.machine_code import MachineCode
 
 KERNEL_ARGUMENTS = 8
@@ -36,7 +37,7 @@ _LLVM_ROUNDING = {"toward_zero": 0, "nearest_even": NEAREST_EVEN, "up": 2, "down
 _DECODERS = "decode_a", "decode_b", "decode_scale_a", "decode_scale_b"
 _KERNELS = *_DECODERS, "pick", "load", "advance", "store"
 _SIZES = ("input_bytes", "c_bytes", "d_bytes", "accumulator_bytes")
-_OTHERS = "k", "spread", "scales", "rounding", "lanes", "abandoned"
+_OTHERS = "k", "slab", "spread", "scales", "rounding", "lanes", "abandoned"
 PLAN = np.dtype([(name, np.int64) for name in (*_KERNELS, *_SIZES, *_OTHERS)])
 Plan = NDArray[np.void]  # one PLAN record
 
@@ -117,6 +118,7 @@ def plan_for(recipe: Recipe, is_narrow: bool = False) -> Plan:
         "d_bytes": recipe.d.itemsize,
         "accumulator_bytes": max(recipe.d.itemsize, 4),
         "k": recipe.k,
+        "slab": floors.slab_for(lanes) if adds_floors else SLAB,
         "spread": 2 if recipe.sparse else 1,  # rows of B for each stored element of A
         "scales": recipe.scales_per_row,
         "rounding": _LLVM_ROUNDING[rounding],

@@ -144,10 +144,10 @@ class Value:
             self.builder.select(self.ir, typed.like(if_true).ir, typed.like(if_false).ir)
         )
 
-    def opaque(self) -> "Value":
-        """Returns a scalar integer that LLVM cannot work out, and so keeps in a register."""
-        signature = ir.FunctionType(self.element, [self.element])
-        return self.wrap(self.builder.asm(signature, "", "=r,0", [self.ir], True))
+    def opaque(self, register: str = "r") -> "Value":
+        """Returns a value that LLVM cannot work out, and so has in such a register by now."""
+        signature = ir.FunctionType(self.ir.type, [self.ir.type])
+        return self.wrap(self.builder.asm(signature, "", f"={register},0", [self.ir], True))
 
     def folded(self, combine: Callable[["Value", "Value"], "Value"]) -> "Value":
         """Returns the scalar that combines all lanes. Their number must be a power of two."""

@@ -12,7 +12,7 @@ _spares: deque[ClusterMemory] = deque(maxlen=_KEPT)
 
 def take(shape: Shape) -> ClusterMemory:
     """Returns memory of that shape, which no other thread has."""
-    for memory in _spares.copy():
+    for memory in reversed(_spares.copy()):  # the newest may still be in the CPU's caches
         if memory.shape == shape:
             with suppress(ValueError):  # another thread was quicker
                 _spares.remove(memory)
