@@ -23,14 +23,7 @@ from tcsim.numerics.kernels import workspace as ws
 from tcsim.numerics.kernels.block_sum import finish_tame, top_of
 from tcsim.numerics.kernels.floats import power_of_two
 from tcsim.numerics.kernels.terms import Terms
-from tcsim.numerics.kernels.vectors import (
-    I8,
-    I32,
-    Value,
-    has_mask_registers,
-    joined,
-    loop,
-)
+from tcsim.numerics.kernels.vectors import I8, I32, Value, has_mask_registers, joined, loop
 
 _EXPONENTS, _TAILS = (ws.SCALE_A - ws.A + plane for plane in (ws.EXPONENT, ws.VALUE))
 _NO_EXPONENT = -128  # a zero's, which keeps its products' below the floor of `top_of`
@@ -135,10 +128,8 @@ def _counted(counts: Value, chosen: Value) -> Value:
         return counts - chosen.to(I8)
     # LLVM would widen the mask for a plain addition, and put all additions off until the end.
     added = chosen.select(counts.intrinsic("uadd.sat", 1), counts)
-    registers = (
-        range(first, first + _AVX512_BYTES) for first in range(0, added.lanes, _AVX512_BYTES)
-    )
-    return joined([added.pick(lanes).opaque("v") for lanes in registers])
+    firsts = range(0, added.lanes, _AVX512_BYTES)
+    return joined([added.pick(range(x, x + _AVX512_BYTES)).opaque("v") for x in firsts])
 
 
 def _bytes(terms: Terms, plane: int, ks: Sequence[int]) -> Iterator[tuple[Value, Value]]:

@@ -148,11 +148,8 @@ def _take_turn(cluster: Cluster, warp: Warp) -> bool:
     scheduler, log, ops, outcomes = cluster.scheduler, cluster.log, cluster.ops, cluster.outcomes
     journal, ran = cluster.journal, Outcome.RAN | 1 << OUTCOME_BITS + warp.issuer.warp
     step = _TURN - scheduler.turn_left if scheduler.turn_left else 0
-    is_fresh, executed, news = (
-        not scheduler.turn_left,
-        warp.executed,
-        scheduler.events + log.reports,
-    )
+    is_fresh, executed_before = not scheduler.turn_left, warp.executed
+    news_before = scheduler.events + log.reports
     if is_fresh:
         warp.stalled = warp.lap = warp.lap_of_some = 0
         warp.idle_at, warp.oldest_held = NEVER, NOTHING_HELD
@@ -163,8 +160,8 @@ def _take_turn(cluster: Cluster, warp: Warp) -> bool:
         if warp.diverged and not _choose_lanes(warp):
             scheduler.turn_left = 0
             scheduler.steps += step + 1
-            if is_fresh and scheduler.events + log.reports == news:
-                _note_quiet_turn(cluster, warp, warp.executed - executed, step + 1)
+            if is_fresh and scheduler.events + log.reports == news_before:
+                _note_quiet_turn(cluster, warp, warp.executed - executed_before, step + 1)
             return True
         op, present = ops[warp.pc], warp.present
         is_together = present == warp.live and not (warp.diverged or warp.stalled)

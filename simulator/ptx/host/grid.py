@@ -113,6 +113,7 @@ class GridRun:
         self._merged_shares = self._clusters_done = 0
 
     def run(self, expected_seconds: float = 0) -> Result:
+        """Runs the grid. If it is expected to take long, the other threads start at once."""
         self._alone_until -= expected_seconds
         try:
             completed = self._run_in_order()
