@@ -5,6 +5,7 @@ from tcsim.machine.agents import Role
 from tcsim.machine.causes import Cause
 from tcsim.machine.clocks import Clock
 from tcsim.machine.faults import report
+from tcsim.machine.instructions.wgmma import end_chain
 from tcsim.machine.registers import Usage
 from tcsim.machine.rules import Rule
 from tcsim.machine.shadow import site_of
@@ -157,7 +158,7 @@ def _reset(cluster: Cluster) -> None:
 def _reset_warp(cluster: Cluster, warp: Warp) -> None:
     for row in cluster.rows_to_clear:
         erase(register(warp, row))
-    warp.warpgroup.chain.count = warp.warpgroup.chain.owed_stamp = 0
+    end_chain(warp.warpgroup)
     for row in cluster.watched_rows:
         warp.uses[row].usage = Usage.IDLE
     if warp.has_taints:
