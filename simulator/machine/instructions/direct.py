@@ -6,6 +6,8 @@ extreme values, and `arithmetic.multiply` does the rest.
 
 import math
 
+import numpy as np
+
 from tcsim.isa.formats import F32
 from tcsim.isa.instructions import Signs
 from tcsim.machine.faults import Issuer, Operand, report_each
@@ -13,15 +15,17 @@ from tcsim.machine.instructions.arithmetic import Arithmetic
 from tcsim.machine.transfer import Places, matrix_of
 from tcsim.numerics.arithmetic import BlockSum, Recipe
 from tcsim.numerics.jit import inlined
-from tcsim.numerics.kernels import direct
-from tcsim.numerics.kernels.accumulators import STRIP, Holding, rows_at_once
+from tcsim.numerics.kernels import direct, planes
+from tcsim.numerics.kernels.accumulators import GROUP, RUN_BYTES, STRIP, Holding
 from tcsim.numerics.kernels.block_sum import MAX_INTEGER_FRACTION_BITS
-from tcsim.numerics.kernels.driver import flushes_subnormals
-from tcsim.numerics.kernels.plan import kernel_address
+from tcsim.numerics.kernels.driver import flushes_subnormals, set_rounding
+from tcsim.numerics.kernels.plan import NEAREST_EVEN, TOWARD_ZERO, kernel_address
 from tcsim.numerics.kernels.vectors import working_lanes
 from tcsim.numerics.raw import call, start_of
 from tcsim.numerics.records import Int32s, Int64s, Record, empty
 from tcsim.numerics.routines import routine
+
+_BAND = 16  # rows, which are a warp's share of a wgmma
 
 
 class Direct(Record):
@@ -60,32 +64,37 @@ def prepare(
     plan.cautions, operands = arithmetic.cautions, (recipe.a, recipe.b, recipe.k)
     if factors and factors[0].runs == 1 and factors[1].blocks.columns == arithmetic.n:
         lanes = STRIP
-        plan.decode = kernel_address(direct.decode_registers, *operands, plan.m, plan.n)
+        plan.decode = kernel_address(planes.decode_registers, *operands, plan.m, plan.n)
         plan.a_table, plan.b_table = factors[0].table, factors[1].blocks.table
     else:
-        lanes = math.gcd(arithmetic.n, working_lanes())
-        plan.decode = kernel_address(direct.decode, *operands, lanes)
-    has_one_panel = arithmetic.n == lanes
-    plan.advance = kernel_address(direct.advance, rule, recipe.k, lanes, holding, has_one_panel)
+        lanes = math.gcd(arithmetic.n, working_lanes() // 2)
+        plan.decode = kernel_address(planes.decode, *operands, lanes)
+    walk = lanes, holding, math.gcd(_rows_of(d, plan.n), _BAND), plan.n == lanes
+    plan.advance = kernel_address(direct.advance, rule, recipe.k, *walk)
     return plan
 
 
 def _suits(recipe: Recipe, rule: BlockSum) -> bool:
     is_plain = not (recipe.sparse or recipe.scale) and recipe.signs == Signs()
     is_in_bytes = recipe.a.bits == recipe.b.bits >= 8
-    is_usual = rule.block_size % 2 == 0 and rule.fraction_bits <= MAX_INTEGER_FRACTION_BITS
+    is_usual = rule.rounding == "toward_zero" and rule.fraction_bits <= MAX_INTEGER_FRACTION_BITS
     is_f32 = recipe.c is recipe.d is rule.accumulator is F32
     return is_plain and is_in_bytes and is_usual and is_f32
 
 
 def _holding(places: Places, columns: int) -> Holding | None:
     """Returns how an accumulator lies, or None if the kernels cannot walk it."""
-    elements = places.count * places.bits // F32.bits
-    if columns % STRIP or elements % (columns * rows_at_once(STRIP)):
+    if columns % STRIP or _rows_of(places, columns) % GROUP:
         return None
     if places.runs:
-        return Holding.RUNS if places.runs == Holding.RUNS else None
+        by_group = places.table.reshape(_rows_of(places, columns) // GROUP, GROUP, -1)
+        rows_adjoin = (np.diff(by_group, axis=1) == 8 * RUN_BYTES).all()
+        return Holding.RUNS if places.runs == Holding.RUNS and rows_adjoin else None
     return {2 * F32.bits: Holding.PAIRS, columns * F32.bits: Holding.ROWS}.get(places.bits)
+
+
+def _rows_of(places: Places, columns: int) -> int:
+    return places.count * places.bits // F32.bits // columns
 
 
 @inlined
@@ -115,13 +124,18 @@ def multiply(
     if not is_tame:
         return 0
     c_table, d_table = start_of(plan.c_table) if c else 0, start_of(plan.d_table)
-    rows = m // warps if warps > 1 else m
+    rows, done = m // warps if warps > 1 else m, 0
+    set_rounding((TOWARD_ZERO,))
     for warp in range(warps):
         own, top = warp * warp_bytes, warp * rows
-        done = call(plan.advance, (workspace, c + own, c_table, d + own, d_table, top, rows, n))
-        if done < rows:
-            # Where C is still whole, the general product starts again from the first row.
-            replaces_c = c == d and plan.c_table[0] == plan.d_table[0]
-            return top + done if replaces_c else 0
+        if done == top:
+            done += call(
+                plan.advance, (workspace, c + own, c_table, d + own, d_table, top, rows, n)
+            )
+    set_rounding((NEAREST_EVEN,))
+    if done < m:
+        # Where C is still whole, the general product starts again from the first row.
+        replaces_c = c == d and plan.c_table[0] == plan.d_table[0]
+        return done if replaces_c else 0
     report_each(issuer, plan.cautions)
     return m

@@ -1,21 +1,18 @@
 """How the kernels of a direct product reach a matrix of f32, wherever it lies."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum
 from itertools import product
 
 from llvmlite import ir
 
-from tcsim.numerics.kernels import workspace as ws
 from tcsim.numerics.kernels.steps import is_tame
 from tcsim.numerics.kernels.transposed import COLUMNS_AT_ONCE
-from tcsim.numerics.kernels.vectors import I32, I64, Value, Variable, constant, joined
+from tcsim.numerics.kernels.vectors import FLOAT, I32, I64, Value, Variable, constant, joined
 
 STRIP = COLUMNS_AT_ONCE  # columns, which a fragment keeps in two registers of four lanes
-_LEAST_AT_ONCE = 32  # results, which hide one another's latency
-_RUN_BYTES = 32  # from a row's part of a register to the next row's
-_LOW_WORD = (1 << 32) - 1
+GROUP = 4  # rows that are worked on at once, to hide latency and share loads of B
+RUN_BYTES = 32  # from a row's part of a register to the next row's
 
 
 class Holding(IntEnum):
@@ -24,10 +21,6 @@ class Holding(IntEnum):
     ROWS = 0  # the table has only the start of each row
     RUNS = 2  # a kernel's registers; see `transfer.Places`
     PAIRS = 4  # an array of registers, in which each lane has two neighbouring columns
-
-
-def rows_at_once(lanes: int) -> int:
-    return max(ws.ROW_GROUP, _LEAST_AT_ONCE // lanes)
 
 
 def place_of(storage: Value, table: Value, index: Value | int) -> Value:
@@ -45,51 +38,58 @@ class Accumulators:
     columns: Value
     lanes: int
 
-    def _strips(self, row: Value, column: Value) -> Iterator[list[Value]]:
-        """Yields the addresses of each strip's pieces, for a panel's part of a group of rows."""
-        for x, offset in product(range(rows_at_once(self.lanes)), range(0, self.lanes, STRIP)):
-            if self.holding == Holding.ROWS:
-                yield [place_of(self.storage, self.table, row + x) + (column + offset) * 4]
-                continue
-            strip = (row * self.columns + column >> 3) + (self.columns * x + offset >> 3)
-            entries = (strip * int(self.holding) + piece for piece in range(self.holding))
-            yield [place_of(self.storage, self.table, entry) for entry in entries]
+    def _pieces(self, row: Value, column: Value) -> list[Value]:
+        """Returns the addresses of the pieces that a row has in a strip, or in a whole panel."""
+        if self.holding == Holding.ROWS:
+            return [place_of(self.storage, self.table, row) + column * 4]
+        first = (row * self.columns + column >> 3) * int(self.holding)
+        return [place_of(self.storage, self.table, first + x) for x in range(self.holding)]
+
+    def _all_pieces(self, row: Value, column: Value) -> list[Value]:
+        """Returns the addresses of all pieces of a tile, row by row."""
+        step = self.lanes if self.holding == Holding.ROWS else STRIP
+        corners = product(range(GROUP), range(0, self.lanes, step))
+        return [piece for x, y in corners for piece in self._pieces(row + x, column + y)]
 
     def load(self, row: Value, column: Value) -> Value:
-        strips = []
-        for pieces in self._strips(row, column):
-            if self.holding == Holding.RUNS:
-                if self.lanes > STRIP:  # so many registers may have left the CPU's caches
-                    for piece in pieces:
-                        (piece + rows_at_once(self.lanes) * _RUN_BYTES).prefetch()
-                even, odd = (piece.load(I32, STRIP) for piece in pieces)
-                strips.append(even.pick((x & ~1 | x % 2 * STRIP for x in range(STRIP)), odd))
-            else:
-                strips.append(joined([piece.load(I32, STRIP // len(pieces)) for piece in pieces]))
-        return joined(strips).bitcast()
+        """Returns a tile, which has a panel's part of GROUP rows end to end."""
+        if self.holding != Holding.RUNS:
+            pieces = self._all_pieces(row, column)
+            return joined([x.load(FLOAT, GROUP * self.lanes // len(pieces)) for x in pieces])
+        strips, words = [], GROUP * STRIP
+        for offset in range(0, self.lanes, STRIP):
+            even, odd = (x.load(FLOAT, words) for x in self._pieces(row, column + offset))
+            strips.append(even.pick((x & ~1 | x % 2 * words for x in range(words)), odd))
+        return joined(strips).pick(_transposed_strips(len(strips), GROUP))
 
-    def store(self, row: Value, column: Value, total: Value) -> None:
-        for index, pieces in enumerate(self._strips(row, column)):
-            first, length = index * STRIP, STRIP // len(pieces)
-            if self.holding == Holding.RUNS:
-                pairs = total.pick(range(first, first + STRIP)).bitcast(I64)
-                pieces[0].store(pairs & _LOW_WORD)
-                pieces[1].store(pairs >> 32)
-            else:
-                for start, piece in zip(range(first, first + STRIP, length), pieces, strict=True):
-                    piece.store(total.pick(range(start, start + length)))
+    def store(self, row: Value, column: Value, tile: Value) -> None:
+        if self.holding != Holding.RUNS:
+            pieces = self._all_pieces(row, column)
+            for piece, part in zip(pieces, tile.cut(len(pieces)), strict=True):
+                piece.store(part)
+            return
+        count = self.lanes // STRIP
+        for index, strip in enumerate(tile.pick(_transposed_strips(GROUP, count)).cut(count)):
+            even, odd = self._pieces(row, column + index * STRIP)
+            even.store(strip)  # only the low half of a lane counts
+            odd.store(strip.bitcast(I64) >> 32)
+
+
+def _transposed_strips(rows: int, columns: int) -> list[int]:
+    """Returns the lanes that transpose a matrix whose elements are a strip's lanes."""
+    order = product(range(columns), range(rows), range(STRIP))
+    return [(row * columns + column) * STRIP + lane for column, row, lane in order]
 
 
 class Magnitudes:
     """The least and the greatest of the magnitudes so far, leaving zeros out."""
 
-    def __init__(self, builder: ir.IRBuilder) -> None:
-        self._below_least = Variable(constant(builder, I32, -1, STRIP))  # a zero wraps to the top
-        self._greatest = Variable(constant(builder, I32, 0, STRIP))
+    def __init__(self, builder: ir.IRBuilder, lanes: int) -> None:
+        self._below_least = Variable(constant(builder, I32, -1, lanes))  # a zero wraps to the top
+        self._greatest = Variable(constant(builder, I32, 0, lanes))
 
-    def add(self, values: Value) -> None:
-        for first in range(0, values.lanes, STRIP):
-            bits = abs(values).bitcast().pick(range(first, first + STRIP))
+    def add(self, tile: Value) -> None:
+        for bits in abs(tile).bitcast().cut(GROUP):
             self._below_least.set(self._below_least.get().intrinsic("umin", bits - 1))
             self._greatest.set(self._greatest.get().max(bits))
 

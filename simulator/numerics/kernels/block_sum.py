@@ -78,7 +78,7 @@ def run_sum(rule: RunSum, terms: Terms, c: Value, scales: Terms, scales_per_row:
         exponent = occupied.select(scales.exponent(scale), ws.NO_EXPONENT).to(I32)
         runs.append((total * scales.product(scale, ws.SIGNIFICAND), exponent))
     top = reduce(Value.max, (exponent for _, exponent in runs), _c_exponent(block, c, terms, False))
-    top = top.max(_floor(block, False))
+    top = top.max(floor_of(block, False))
     aligned = [
         total * power_of_two((exponent - top + block.fraction_bits).max(-F32.bias))
         for total, exponent in runs
@@ -90,10 +90,10 @@ def run_sum(rule: RunSum, terms: Terms, c: Value, scales: Terms, scales_per_row:
 
 def top_of(rule: BlockSum, largest: Value, c: Value, terms: Terms, tame: bool) -> Value:
     """Returns the exponent that a block's terms are aligned to, given its products' largest."""
-    return largest.max(_floor(rule, tame)).max(_c_exponent(rule, c, terms, tame))
+    return largest.max(floor_of(rule, tame)).max(_c_exponent(rule, c, terms, tame))
 
 
-def _floor(rule: BlockSum, tame: bool) -> int:
+def floor_of(rule: BlockSum, tame: bool) -> int:
     lowest = _TAME_FLOOR if tame else _GENERAL_FLOOR
     return lowest if rule.floor is None else max(rule.floor, lowest)
 
@@ -114,9 +114,13 @@ def _cut_and_add(rule: BlockSum, aligned: Iterable[Value]) -> list[Value]:
     """
     if rule.fraction_bits > MAX_INTEGER_FRACTION_BITS:
         return [term.intrinsic("trunc") for term in aligned]
-    fitting = 1 << 29 - rule.fraction_bits  # a term is below 2^(F + 2)
     integers = (term.to(I32) for term in aligned)
-    return [reduce(add, islice(integers, fitting - 1), first) for first in integers]
+    return [reduce(add, islice(integers, terms_in_a_sum(rule) - 1), first) for first in integers]
+
+
+def terms_in_a_sum(rule: BlockSum) -> int:
+    """Returns how many products' terms surely add up within 32 bits. Each is below 2^(F + 2)."""
+    return 1 << 29 - rule.fraction_bits
 
 
 def _finish_in_f64(rule: BlockSum, sums: list[Value], c: Value, top: Value) -> Value:
@@ -130,7 +134,7 @@ def _finish_in_f64(rule: BlockSum, sums: list[Value], c: Value, top: Value) -> V
 def finish_tame(rule: BlockSum, products: Value, c: Value, top: Value) -> Value:
     """Adds C's term and rounds toward zero, for a result that is sure to be normal or zero."""
     aligned_c = c * power_of_two(rule.fraction_bits - top)
-    if _largest_sum(rule) <= 2 << F32.fraction_bits:  # so that an f32 holds it exactly
+    if largest_sum(rule) <= 2 << F32.fraction_bits:  # so that an f32 holds it exactly
         bits = (products + aligned_c.to(I32)).to(FLOAT).bitcast()
     else:
         sign, magnitude = _add(rule, products, aligned_c)
@@ -168,14 +172,14 @@ def _finish_in_f16(rule: BlockSum, products: Value, c: Value, top: Value) -> Val
     return round_to(value * power_of_two(0 - shift), F16, rule.rounding, rule.result_bits)
 
 
-def _largest_sum(rule: BlockSum) -> int:
+def largest_sum(rule: BlockSum) -> int:
     """Returns a bound on the products' sum and C's term together."""
     return (4 * rule.block_size + 2) << rule.fraction_bits
 
 
 def _overflows(rule: BlockSum) -> bool:
     """Returns whether that sum can need more than 31 bits."""
-    return _largest_sum(rule) > 1 << 31
+    return largest_sum(rule) > 1 << 31
 
 
 def _add(rule: BlockSum, products: Value, aligned_c: Value) -> tuple[Value, Value]:

@@ -29,7 +29,7 @@ def _run(kernel: Value, *arguments: Value) -> Value:
 
 
 @emitted
-def _set_rounding(mode: Value) -> None:
+def set_rounding(mode: Value) -> None:
     call(mode.builder, "llvm.set.rounding", ir.VoidType(), [mode.to(I32).ir])
 
 
@@ -185,10 +185,10 @@ def multiply_tile(
                     padded_width,
                 )
             if plan.rounding != NEAREST_EVEN:
-                _set_rounding((plan.rounding,))
+                set_rounding((plan.rounding,))
             _run(plan.advance, base, sums, padded_rows, width, padded, tame)
             if plan.rounding != NEAREST_EVEN:
-                _set_rounding((NEAREST_EVEN,))
+                set_rounding((NEAREST_EVEN,))
             if chunk and start + depth == chain_end:
                 _add_chain((sums, totals, padded_rows))
             if start + depth == k:

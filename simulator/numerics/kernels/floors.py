@@ -29,7 +29,7 @@ _EXPONENTS, _TAILS = (ws.SCALE_A - ws.A + plane for plane in (ws.EXPONENT, ws.VA
 _NO_EXPONENT = -128  # a zero's, which keeps its products' below the floor of `top_of`
 _TAIL_BIAS, _ZERO_TAIL, _SIGN = 16, 63, -128  # every other product's tail is below a zero's
 _IN_A_WORD, _EACH_BYTE = 4, 0x01010101
-_A_AT_ONCE, _AVX512_BYTES = 32, 64
+_A_AT_ONCE = 32
 _CACHED_ELEMENTS = 4096  # of B, which then fit the nearest cache
 _CHAINS = 2  # of FMAs for each result, which hide one another's latency
 
@@ -127,9 +127,7 @@ def _counted(counts: Value, chosen: Value) -> Value:
     if not has_mask_registers():
         return counts - chosen.to(I8)
     # LLVM would widen the mask for a plain addition, and put all additions off until the end.
-    added = chosen.select(counts.intrinsic("uadd.sat", 1), counts)
-    firsts = range(0, added.lanes, _AVX512_BYTES)
-    return joined([added.pick(range(x, x + _AVX512_BYTES)).opaque("v") for x in firsts])
+    return chosen.select(counts.intrinsic("uadd.sat", 1), counts).pinned()
 
 
 def _bytes(terms: Terms, plane: int, ks: Sequence[int]) -> Iterator[tuple[Value, Value]]:

@@ -31,8 +31,8 @@ from tcsim.numerics.machine_code import MachineCode
 
 KERNEL_ARGUMENTS = 8
 NARROW_COLUMNS = 8  # the N of mma.sync
-NEAREST_EVEN = 1
-_LLVM_ROUNDING = {"toward_zero": 0, "nearest_even": NEAREST_EVEN, "up": 2, "down": 3}
+TOWARD_ZERO, NEAREST_EVEN = 0, 1
+_LLVM_ROUNDING = {"toward_zero": TOWARD_ZERO, "nearest_even": NEAREST_EVEN, "up": 2, "down": 3}
 
 _DECODERS = "decode_a", "decode_b", "decode_scale_a", "decode_scale_b"
 _KERNELS = *_DECODERS, "pick", "load", "advance", "store"

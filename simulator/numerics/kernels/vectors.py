@@ -149,6 +149,19 @@ class Value:
         signature = ir.FunctionType(self.ir.type, [self.ir.type])
         return self.wrap(self.builder.asm(signature, "", f"={register},0", [self.ir], True))
 
+    def pinned(self) -> "Value":
+        """Returns the same vector, which LLVM must have worked out by now and cannot put off."""
+        if not has_fma():  # only the registers of x86 are known here
+            return self
+        size = 64 if has_mask_registers() else 32
+        count = max(self.lanes * _BYTES[self.element] // size, 1)
+        return joined([part.opaque("v") for part in self.cut(count)])
+
+    def cut(self, count: int) -> list["Value"]:
+        """Returns so many equal parts of a vector."""
+        length = self.lanes // count
+        return [self.pick(range(x, x + length)) for x in range(0, self.lanes, length)]
+
     def folded(self, combine: Callable[["Value", "Value"], "Value"]) -> "Value":
         """Returns the scalar that combines all lanes. Their number must be a power of two."""
         if self.lanes == 1:

@@ -1,0 +1,195 @@
+"""The operands of a direct product, decoded into dense planes of the workspace.
+
+A's values are [row][k], and B's are [panel][k][column]. An exponent is a biased byte. A word of A's
+has those of GROUP rows, and a word of B's has one byte as often, so that one addition of bytes gives
+the exponents of a product in a whole tile.
+"""
+
+from collections.abc import Iterator
+from functools import reduce
+from itertools import product
+from operator import or_
+
+from tcsim.isa.formats import F32, Format
+from tcsim.numerics.kernels import workspace as ws
+from tcsim.numerics.kernels.accumulators import GROUP, STRIP, place_of
+from tcsim.numerics.kernels.floats import power_of_two
+from tcsim.numerics.kernels.transposed import rows_of_block
+from tcsim.numerics.kernels.vectors import (
+    FLOAT,
+    I8,
+    I16,
+    I32,
+    I64,
+    INTEGER_OF_BYTES,
+    Type,
+    Value,
+    Variable,
+    constant,
+    joined,
+    loop,
+)
+
+_LEAST_BYTE, _GREATEST_BYTE = -128, 127
+# The greatest that keeps a product's exponent in a byte, which leaves most room for zeros below.
+_BIAS = _GREATEST_BYTE // 2 - ws.TAME_INPUT[1]
+_AT_ONCE = 16  # elements
+_RUN_WORDS = 4
+
+
+def decode(
+    a_format: Format,
+    b_format: Format,
+    depth: int,
+    lanes: int,
+    workspace: Value,
+    a: Value,
+    b: Value,
+    rows: Value,
+    columns: Value,
+) -> Value:
+    """Decodes a row-major A and B, in panels of `lanes` columns. Returns whether both are tame."""
+    planes, rows_of_b = _Decoder(workspace, a_format, b_format), max(_AT_ONCE // lanes, 1)
+    with loop(0, rows * depth, GROUP * depth) as index:
+        planes.put_group(index, _elements(a, a_format, index, GROUP * depth))
+    with loop(0, columns, lanes) as column, loop(0, b.like(depth), rows_of_b) as k:
+        parts = [
+            _elements(b, b_format, (k + x) * columns + column, lanes) for x in range(rows_of_b)
+        ]
+        planes.put_in_b(column * depth + k * lanes, joined(parts))
+    return planes.are_tame()
+
+
+def decode_registers(
+    a_format: Format,
+    b_format: Format,
+    depth: int,
+    rows: int,
+    columns: int,
+    workspace: Value,
+    registers: Value,
+    a_runs: Value,
+    b_blocks: Value,
+) -> Value:
+    """Does `decode` for operands in a kernel's registers, in panels of one strip.
+
+    `a_runs` and `b_blocks` are the addresses of the tables of A's `Places` and of B's `Blocks`.
+    """
+    planes, size = _Decoder(workspace, a_format, b_format), a_format.itemsize
+    in_a_run = 4 * _RUN_WORDS // size
+    for index in range(0, rows * depth, GROUP * depth):
+        runs = range(index // in_a_run, (index + GROUP * depth) // in_a_run)
+        words = [place_of(registers, a_runs, x).load(I64, _RUN_WORDS).to(I32) for x in runs]
+        planes.put_group(workspace.like(index), joined(words).bitcast(INTEGER_OF_BYTES[size]))
+    for column, k in product(range(0, columns, STRIP), range(0, depth, in_a_run)):
+        entries = b_blocks + (k // in_a_run * columns + column) * 4
+        block = rows_of_block(registers, entries, size, in_runs=True)
+        for x in range(0, in_a_run, 2):
+            planes.put_in_b(column * depth + (k + x) * STRIP, joined(block[x : x + 2]))
+    return planes.are_tame()
+
+
+class _Decoder:
+    """Fills the planes, and notes whether all values are tame."""
+
+    def __init__(self, workspace: Value, a_format: Format, b_format: Format) -> None:
+        self._workspace, self._a_format, self._b_format = workspace, a_format, b_format
+        self._wild = Variable(constant(workspace.builder, I16, 0, _AT_ONCE))
+
+    def put_group(self, index: Value, bits: Value) -> None:
+        """Decodes GROUP whole rows of A, given the index of their first element."""
+        planes, depth = self._workspace + ws.A, bits.lanes // GROUP
+        exponents = self._put_values(planes, index, bits, self._a_format).to(I32, unsigned=True)
+        rows = (exponents.pick(range(x * depth, (x + 1) * depth)) << 8 * x for x in range(GROUP))
+        (planes + ws.EXPONENT + index).store(reduce(or_, rows))
+
+    def put_in_b(self, index: Value | int, bits: Value) -> None:
+        planes = self._workspace + ws.B
+        exponents = self._put_values(planes, index, bits, self._b_format)
+        repeated = exponents.pick(lane // GROUP for lane in range(GROUP * bits.lanes))
+        (planes + ws.EXPONENT + index * GROUP).store(repeated)
+
+    def _put_values(self, planes: Value, index: Value | int, bits: Value, format: Format) -> Value:
+        """Stores the values of some elements, and returns their exponents."""
+        values, exponents, tame = _split(bits, format)
+        (planes + ws.VALUE + index * 4).store(values)
+        for first in range(0, bits.lanes, _AT_ONCE):
+            some = tame.pick(range(first, first + _AT_ONCE))
+            self._wild.set(self._wild.get() | (~some).to(I16))
+        return exponents
+
+    def are_tame(self) -> Value:
+        return self._wild.get().equals(0).all().to(I64, unsigned=True)
+
+
+def _elements(matrix: Value, format: Format, index: Value, count: int) -> Value:
+    return (matrix + index * format.itemsize).load(INTEGER_OF_BYTES[format.itemsize], count)
+
+
+def _split(raw: Value, format: Format) -> tuple[Value, Value, Value]:
+    """Returns the values and the exponents of the tame bit patterns, and which ones are tame."""
+    bits = raw.to(I16 if format.bits <= 16 else I32, unsigned=True)
+    magnitude = (bits & format.nan) >> format.ignored_bits
+    field, is_zero = magnitude >> format.fraction_bits, magnitude.equals(0)
+    if format.exponent_bits == F32.exponent_bits:  # its bits are the first of an f32's
+        exponent = field - format.bias
+        low, high = ws.TAME_INPUT
+        tame = is_zero | (exponent >= low) & (exponent <= high)
+        kept = (bits & -1 << format.ignored_bits).to(I32, unsigned=True)
+        value = (kept << F32.bits - format.bits).bitcast()
+    else:
+        exponent = field.max(1) - format.bias
+        tame = magnitude <= format.largest
+        integer = magnitude - (field.max(1) - 1 << format.fraction_bits)
+        signed = (bits & format.sign_mask).equals(0).select(integer, 0 - integer)
+        value = signed.to(I32).to(FLOAT) * power_of_two(exponent.to(I32) - format.fraction_bits)
+    return value, is_zero.select(_LEAST_BYTE, exponent + _BIAS).to(I8), tame
+
+
+class Band:
+    """Reads the decoded factors of `rows` rows of A from `first` on, against a panel of B."""
+
+    def __init__(self, workspace: Value, first: Value, rows: int, depth: int, lanes: int) -> None:
+        self._workspace, self._rows, self._depth, self._lanes = workspace, rows, depth, lanes
+        self._values = workspace + (ws.A + ws.VALUE) + first * (depth * 4)
+        self._exponents = workspace + (ws.A + ws.EXPONENT) + first * depth
+
+    def _word(self, words: Value, index: int, element: Type) -> Value:
+        return (words + index * 4).load(element, 0).spread(self._lanes)
+
+    def _panel(self, plane: int, column: Value, start: Value) -> Value:
+        # LLVM would otherwise keep a pointer for each k, and run out of registers.
+        offset = (column * self._depth + start * self._lanes) * 4
+        return (self._workspace + (ws.B + plane) + offset).opaque()
+
+    def products(self, row: Value, column: Value, start: Value, count: int) -> Iterator[Value]:
+        """Yields a tile's products from k = `start` on, with GROUP rows end to end.
+
+        They are exact, because no input has over 11 significant bits.
+        """
+        a = (self._values + (row * self._depth + start) * 4).opaque()
+        b = self._panel(ws.VALUE, column, start)
+        for k in range(count):
+            left = joined([self._word(a, x * self._depth + k, FLOAT) for x in range(GROUP)])
+            yield left * joined([(b + k * self._lanes * 4).load(FLOAT, self._lanes)] * GROUP)
+
+    def largest_exponents(self, column: Value, start: Value, count: int, floor: int) -> Value:
+        """Returns the largest exponent of those products as [group][column][row], biased as in f32.
+
+        A zero has none. `floor` must not be below -101, which a zero times a tame value gives.
+        """
+        a = (self._exponents + start * 4).opaque()
+        b, firsts = self._panel(ws.EXPONENT, column, start), range(0, self._rows // GROUP)
+        largest = constant(a.builder, I8, floor + 2 * _BIAS, self._rows * self._lanes)
+        for k in range(count):
+            left = joined([self._word(a, x * self._depth + k, I32) for x in firsts])
+            right = joined([(b + k * self._lanes * 4).load(I32, self._lanes)] * len(firsts))
+            sums = left.bitcast(I8).intrinsic("sadd.sat", right.bitcast(I8))
+            largest = largest.max(sums).pinned()
+        return largest + (F32.bias - 2 * _BIAS)
+
+
+def binades_of(exponents: Value) -> Value:
+    """Turns a group's part of `largest_exponents` into a tile of the bits of powers of two."""
+    words = exponents.bitcast(I32)
+    return joined([(words >> 8 * row & 0xFF) << F32.fraction_bits for row in range(GROUP)])
