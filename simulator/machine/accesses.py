@@ -23,13 +23,10 @@ from tcsim.machine.footprints import (
     add_line,
     first_line_of,
 )
+from tcsim.machine.marking import mark
 from tcsim.machine.ordering import find_conflict
 from tcsim.machine.rules import Rule
-from tcsim.machine.shadow import (
-    BY_STORE,
-    WRITER_BITS,
-    mark,
-)
+from tcsim.machine.shadow import BY_STORE, WRITER_BITS
 from tcsim.machine.state import State
 from tcsim.numerics.jit import inlined, internal
 from tcsim.numerics.raw import peek, start_of, zero_bytes

@@ -13,6 +13,7 @@ from tcsim.machine.causes import Cause
 from tcsim.machine.clocks import Clock, Clocks, finished_for, known_to_all, pipelined_after
 from tcsim.machine.faults import Access, Issuer
 from tcsim.machine.footprints import LINE_BYTES, STRIPE_LINES, Footprint, first_line_of, masks_at
+from tcsim.machine.marking import settle
 from tcsim.machine.rules import Rule
 from tcsim.machine.shadow import (
     BY_SMALL_COPY,
@@ -24,9 +25,9 @@ from tcsim.machine.shadow import (
     Track,
     first_byte,
     latest_stamp_near,
-    settle,
     site_of,
     stamp_near,
+    tracks_near,
 )
 from tcsim.numerics.jit import inlined, internal
 from tcsim.numerics.raw import lowest_bit
@@ -198,12 +199,14 @@ def find_conflict(
     if shadow.lines_per_cta < len(shadow.written):
         first_cta = (origin + footprint.lowest * STRIPE_LINES) // shadow.lines_per_cta
         last_cta = (origin + footprint.highest * STRIPE_LINES) // shadow.lines_per_cta
+    near = tracks_near(shadow, footprint, origin)
     for first in range(0, shadow.track_count, TRACKS_IN_A_WORD):
         tracks = 0
         for cta in range(first_cta, last_cta + 1):
             tracks |= _clashing_tracks(
                 shadow.track_sets[first // TRACKS_IN_A_WORD, cta], pair.access
             )
+        tracks &= near
         while tracks:
             index, tracks = first + lowest_bit(tracks), tracks & tracks - 1
             if not _is_exempt(pair, shadow.tracks[index]):
@@ -307,8 +310,7 @@ def _search(
 ) -> None:
     """Judges the track's marks that share bytes with the footprint and are later than `safe`."""
     track, lines_per_cta = shadow.tracks[index], shadow.lines_per_cta
-    if footprint.in_tensor_memory:
-        settle(shadow, index)
+    settle(shadow, index)
     awaited = 0  # the last stamp of this asynchronous work that its own warp has waited for
     if pair.earlier_role != Role.DELIVERY:
         awaited = finished_for(clocks, warp_of(track.agent), track.agent)

@@ -10,44 +10,34 @@ from typing import Annotated
 import numpy as np
 from numpy.typing import NDArray
 
-from tcsim.isa.errors import NotModelled
 from tcsim.isa.tensor_map import SWIZZLES
-from tcsim.machine import stripes
-from tcsim.machine.agents import AGENTS_PER_CTA, Role, role_of
-from tcsim.machine.causes import Cause
-from tcsim.machine.faults import Access, Issuer, report
+from tcsim.machine.agents import AGENTS_PER_CTA, Role
+from tcsim.machine.faults import Access
 from tcsim.machine.footprints import (
     LINE_BYTES,
     STRIPE_LINES,
     STRIPES_IN_A_LANE,
-    WHOLE_LINE,
     Footprint,
-    first_line_of,
-    masks_at,
 )
-from tcsim.numerics.jit import inlined, internal
+from tcsim.numerics.jit import inlined
 from tcsim.numerics.kernels.inline import emitted
 from tcsim.numerics.kernels.vectors import I32, I64, Value, Variable, lane_numbers, loop
-from tcsim.numerics.raw import erase, lowest_bit, part, untouched
+from tcsim.numerics.raw import lowest_bit, part, untouched
 from tcsim.numerics.records import Int32s, Int64s, Record, Records
-from tcsim.numerics.routines import routine
 
 SITE_BITS = 20
 STAMP_SHIFT = LINE_BYTES + SITE_BITS
-_BLOCK_SHIFT = 6  # a block has 2**6 lines, and a stage of a pipeline has whole blocks
+BLOCK_SHIFT = 6  # a block has 2**6 lines, and a stage of a pipeline has whole blocks
 _BLOCKS_AT_ONCE = 8
 _WRITTEN_FOOTPRINTS = 512
+OWED_SLOTS = 256
 TRACKS_IN_A_WORD = 64
-_MAX_TRACKS = 8192  # a pair of CTAs cannot need as many
+MAX_TRACKS = 8192  # a pair of CTAs cannot need as many
 
 # How a line was last written: by a store, by a plain copy, or by a tensor copy under a swizzle.
 WRITERS = "", "cp.async", "cp.async.bulk", *SWIZZLES
 BY_STORE, BY_SMALL_COPY, BY_BULK_COPY = range(3)
 WRITER_BITS = len(WRITERS).bit_length()
-
-_TOO_MANY_TRACKS = Cause(
-    NotModelled, f"Over {_MAX_TRACKS:,} pairs of a warp and a CTA's memory meet in one cluster."
-)
 
 
 class Track(Record):
@@ -60,11 +50,16 @@ class Track(Record):
     latest_stamp: int
     first_line: int
     end_line: int
-    # A chain of MMAs marks one accumulator again and again. Only the first really does, and the
-    # last is owed until something looks. Marks are given here without their bytes.
-    repeated: int  # the identity of that footprint, or zero
-    stored_mark: int  # the latest in tensor memory
-    owed_mark: int  # or zero
+    owes: bool  # it may have some `OwedMark`s
+    last_owed: int  # the latest mark, without its bytes, if that has been put off; or else zero
+
+
+class OwedMark(Record):
+    """A mark that a track has put off making on a footprint. See `marking`."""
+
+    footprint: int  # its address, or zero for none
+    origin: int
+    mark: int  # without its bytes
 
 
 class WrittenFootprint(Record):
@@ -96,6 +91,11 @@ class Shadow(Record):
     track_count: int = 0
     track_numbers: Annotated[Int32s, 3]  # [cta, access, agent]: one more than its index, or zero
     track_sets: Annotated[Int64s, 3]  # [word, cta, access]: a bit for each of TRACKS_IN_A_WORD
+    # [stripe]: the tracks that have made marks there, as bits that all words of `track_sets` share
+    visitors: Int64s
+    debtors: int = 0  # likewise, those that have put marks off
+    footprints_last: bool = False  # one that never changes lives until `marking.settle_all`
+    owed: Records[OwedMark]  # [track, slot]
     # A 16-bit write to tensor memory may or may not change the cell's upper half.
     has_doubts: bool = False
     doubted: NDArray[np.uint16]  # [line]: a mask of such bytes
@@ -105,7 +105,7 @@ class Shadow(Record):
 def new_shadow(ctas: int, bytes_per_cta: int, tensor_start: int) -> Shadow:
     agents, lines_per_cta = ctas * AGENTS_PER_CTA, bytes_per_cta // LINE_BYTES
     lines, marked_accesses = ctas * lines_per_cta, int(Access.REWRITE)
-    tracks = min(ctas * marked_accesses * agents, _MAX_TRACKS)
+    tracks = min(ctas * marked_accesses * agents, MAX_TRACKS)
     return Shadow(
         lines_per_cta=lines_per_cta,
         tensor_line=tensor_start // LINE_BYTES,
@@ -114,31 +114,17 @@ def new_shadow(ctas: int, bytes_per_cta: int, tensor_start: int) -> Shadow:
         writers=untouched((lines,), np.int32),
         marks=untouched((tracks, lines_per_cta), np.int64),
         block_stamps=untouched(
-            (tracks, (lines_per_cta >> _BLOCK_SHIFT) + _BLOCKS_AT_ONCE), np.int32
+            (tracks, (lines_per_cta >> BLOCK_SHIFT) + _BLOCKS_AT_ONCE), np.int32
         ),
         column_stamps=untouched((tracks, STRIPES_IN_A_LANE), np.int32),
         tracks=Records(Track, tracks),
         track_numbers=np.zeros((ctas, marked_accesses, agents), np.int32),
         track_sets=np.zeros((-(-tracks // TRACKS_IN_A_WORD), ctas, marked_accesses), np.int64),
+        visitors=np.zeros(lines // STRIPE_LINES, np.int64),
+        owed=Records(OwedMark, tracks * OWED_SLOTS),
         doubted=np.zeros(lines, np.uint16),
         doubted_cells=untouched((lines * LINE_BYTES // 4,), np.uint32),
     )
-
-
-@internal
-def clear_marks(shadow: Shadow) -> None:
-    """Forgets every access. The caller forgets what the lines hold."""
-    for index in range(shadow.track_count):
-        track = shadow.tracks[index]
-        erase(part(shadow.marks[index], track.first_line, track.end_line - track.first_line))
-        erase(shadow.block_stamps[index])
-        erase(shadow.column_stamps[index])
-        shadow.track_numbers[track.cta, track.access, track.agent] = 0
-        shadow.track_sets[index // TRACKS_IN_A_WORD, track.cta, track.access] = 0
-    shadow.track_count = 0
-    if shadow.has_doubts:
-        erase(shadow.doubted)
-        shadow.has_doubts = False
 
 
 @inlined
@@ -156,7 +142,18 @@ def stamp_near(shadow: Shadow, index: int, line: int) -> int:
     """Returns a stamp that a track's mark on a line of its CTA does not exceed."""
     if line >= shadow.tensor_line:
         return shadow.tracks[index].latest_stamp
-    return int(shadow.block_stamps[index, line >> _BLOCK_SHIFT])
+    return int(shadow.block_stamps[index, line >> BLOCK_SHIFT])
+
+
+@inlined
+def tracks_near(shadow: Shadow, footprint: Footprint, origin: int) -> int:
+    """Returns bits as in `Shadow.visitors`, of all tracks that may have marks on a footprint."""
+    if footprint.identity:  # such are large, and share their stripes with most tracks
+        return -1
+    tracks, visitors = shadow.debtors, part(shadow.visitors, origin // STRIPE_LINES, 0)
+    for stripe in part(footprint.stripes, 0, footprint.count):
+        tracks |= visitors[np.uint32(stripe)]
+    return tracks
 
 
 @inlined
@@ -173,8 +170,8 @@ def latest_stamp_near(shadow: Shadow, index: int, footprint: Footprint, origin: 
             is_touched = footprint.column_blocks >> block & 1
             latest = max(latest, shadow.column_stamps[index, block] * is_touched)
     else:
-        end_block = (end - 1 >> _BLOCK_SHIFT) + 1
-        latest = _greatest((shadow.block_stamps[index], first >> _BLOCK_SHIFT, end_block))
+        end_block = (end - 1 >> BLOCK_SHIFT) + 1
+        latest = _greatest((shadow.block_stamps[index], first >> BLOCK_SHIFT, end_block))
     return latest
 
 
@@ -187,85 +184,3 @@ def _greatest(stamps: Value, first: Value, end: Value) -> Value:
         found = (stamps + block * 4).load(I32, _BLOCKS_AT_ONCE)
         greatest.set((lanes < (end - block).to(I32)).select(found, 0).max(greatest.get()))
     return greatest.get().folded(Value.max).to(I64)
-
-
-@internal
-def mark(
-    shadow: Shadow,
-    issuer: Issuer,
-    footprint: Footprint,
-    origin: int,
-    access: Access,
-    agent: int,
-    stamp: int,
-) -> None:
-    """Leaves an access's marks on a footprint, whose lines are counted from the line `origin`."""
-    lines, marks, least = shadow.lines_per_cta, shadow.marks, stamp << STAMP_SHIFT
-    fresh, entry = least | issuer.site << LINE_BYTES, 0
-    while entry < footprint.count:
-        first = origin + first_line_of(footprint, entry)
-        cta = first // lines if first >= lines else 0  # a division takes long
-        index = _track_for(shadow, cta, access, agent)
-        if index < 0:
-            report(issuer, _TOO_MANY_TRACKS)
-            return
-        track, block_stamps = shadow.tracks[index], shadow.block_stamps[index]
-        lowest, highest = track.first_line, track.end_line - STRIPE_LINES
-        for block in range(STRIPES_IN_A_LANE if footprint.in_tensor_memory else 0):
-            if footprint.column_blocks >> block & 1:
-                shadow.column_stamps[index, block] = stamp
-        track.latest_stamp = stamp
-        if footprint.in_tensor_memory and _owes(shadow, index, footprint, fresh):
-            # Such a footprint lies in one CTA, or in a pair.
-            entry = footprint.count if entry else footprint.entries_in_first_cta
-            continue
-        while entry < footprint.count:
-            first = origin + first_line_of(footprint, entry) - cta * lines
-            if not 0 <= first < lines:
-                break
-            stripes.mark((marks, index * lines + first, masks_at(footprint, entry), fresh, least))
-            part(block_stamps, first >> _BLOCK_SHIFT, 1)[0] = stamp
-            lowest, highest, entry = min(lowest, first), max(highest, first), entry + 1
-        track.first_line, track.end_line = lowest, highest + STRIPE_LINES
-
-
-@inlined
-def _owes(shadow: Shadow, index: int, footprint: Footprint, fresh: int) -> bool:
-    """Returns whether a track can put off the marking of a footprint in tensor memory."""
-    track = shadow.tracks[index]
-    is_later = fresh >> STAMP_SHIFT > max(track.stored_mark, track.owed_mark) >> STAMP_SHIFT
-    if is_later and footprint.identity and footprint.identity == track.repeated:
-        track.owed_mark = fresh
-        return True
-    settle(shadow, index)
-    track.repeated, track.stored_mark = footprint.identity if is_later else 0, fresh
-    return False
-
-
-@routine
-def settle(shadow: Shadow, index: int) -> None:
-    """Makes the marks that a track owes."""
-    track = shadow.tracks[index]
-    stored, owed = track.stored_mark, track.owed_mark
-    if owed:
-        marks = part(shadow.marks[index], shadow.tensor_line, track.end_line - shadow.tensor_line)
-        for line in range(len(marks)):
-            marks[line] ^= stored ^ owed if marks[line] & ~WHOLE_LINE == stored else 0
-        track.stored_mark, track.owed_mark = owed, 0
-
-
-@inlined
-def _track_for(shadow: Shadow, cta: int, access: Access, agent: int) -> int:
-    """Returns the index of a track, which is made on first use, or -1 if there is no room."""
-    if not shadow.track_numbers[cta, access, agent]:
-        if shadow.track_count == len(shadow.tracks):
-            return -1
-        track = shadow.tracks[shadow.track_count]
-        track.cta, track.access, track.agent, track.role = cta, access, agent, role_of(agent)
-        track.first_line, track.end_line = shadow.lines_per_cta, 0
-        track.repeated = track.stored_mark = track.owed_mark = 0
-        word, bit = divmod(shadow.track_count, TRACKS_IN_A_WORD)
-        shadow.track_sets[word, cta, access] |= 1 << bit
-        shadow.track_count += 1
-        shadow.track_numbers[cta, access, agent] = shadow.track_count
-    return int(shadow.track_numbers[cta, access, agent] - 1)

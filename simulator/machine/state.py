@@ -13,8 +13,9 @@ from tcsim.machine.clocks import Clocks, clear_warp, new_clocks
 from tcsim.machine.contents import forget_written
 from tcsim.machine.faults import NO_SITE
 from tcsim.machine.footprints import LINE_BYTES, STRIPE_BYTES, Footprint, empty_footprint
+from tcsim.machine.marking import clear_marks
 from tcsim.machine.ordering import Conflict, Pair
-from tcsim.machine.shadow import Shadow, clear_marks, new_shadow
+from tcsim.machine.shadow import Shadow, new_shadow
 from tcsim.numerics.jit import internal
 from tcsim.numerics.raw import erase, erase_records, part, untouched
 from tcsim.numerics.records import Bytes, Int64s, Record, Records, empty

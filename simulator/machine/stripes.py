@@ -62,6 +62,17 @@ def mark(marks: Value, first: Value, masks: Value, fresh: Value, least_of_stamp:
 
 
 @emitted
+def mark_late(
+    marks: Value, first: Value, masks: Value, mark: Value, least: Value, end: Value
+) -> None:
+    """Leaves what `mark` would have, before all marks from `least` on. Its stamp ends at `end`."""
+    place, touched = marks + first * 8, _masks(masks).to(I64, unsigned=True)
+    old = place.load(I64, STRIPE_LINES)
+    new = (old >= least).select(old, mark) | touched
+    place.store_where(~touched.equals(0) & (old < end), new, old)
+
+
+@emitted
 def note_written(written: Value, writers: Value, first: Value, masks: Value, writer: Value) -> None:
     (written + first * 2).store(_masks(written + first * 2) | _masks(masks))
     place, new = writers + first * 4, writer.to(I32).spread(STRIPE_LINES)

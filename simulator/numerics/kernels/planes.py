@@ -1,8 +1,8 @@
 """The operands of a direct product, decoded into dense planes of the workspace.
 
 A's values are [row][k], and B's are [panel][k][column]. An exponent is a biased byte. A word of A's
-has those of GROUP rows, and a word of B's has one byte as often, so that one addition of bytes gives
-the exponents of a product in a whole tile.
+has those of GROUP rows, and a word of B's has one byte as often, so that one addition of bytes
+gives the exponents of a product in a whole tile.
 """
 
 from collections.abc import Iterator

@@ -57,16 +57,14 @@ def advance(cluster: Cluster) -> Status:
         if log.count:  # the checks below need room in the log
             return Status.INTERRUPTED
         lifetime.check_exits(cluster)
-        is_due = (
-            log.count
-            or holds_columns(cluster.state)
-            or cluster.executed - executed_before >= _SLICE
-        )
-        if is_due or not lifetime.is_next_prepared(cluster.backlog):
+        needs_python = log.count or holds_columns(cluster.state)
+        if needs_python or not lifetime.is_next_prepared(cluster.backlog):
             return status
         for index in range(len(cluster.warps)):
             cluster.executed += cluster.warps[index].executed
         lifetime.start_next(cluster)
+        if cluster.executed - executed_before >= _SLICE:
+            return Status.RUNNING
 
 
 @internal

@@ -156,10 +156,12 @@ def _note_access(
     for place in range(first, first + max(size // _CELL_BYTES, 1)):
         # High bits are mixed in, so that equal offsets in different arrays rarely collide.
         cell = cluster.lane_cells[place + 1031 * ((place >> 12) + (place >> 37)) & CAPACITY - 1]
-        if cell.epoch != warp.lane_epoch or cell.place != place:
-            if not is_recorded:
-                continue
-            cell.epoch, cell.place, cell.writers, cell.readers = warp.lane_epoch, place, 0, 0
+        if (cell.epoch != warp.lane_epoch) | (cell.place != place):
+            if is_recorded:  # as the first access to those bytes, which most are
+                cell.epoch, cell.place, cell.exchanges = warp.lane_epoch, place, warp.exchanges
+                cell.writers, cell.readers = (0, own) if access == Access.READ else (own, 0)
+                cell.write_site = cell.read_site = warp.pc
+            continue
         if cell.exchanges != warp.exchanges:  # a shuffle or a vote has ended the earlier reads
             cell.exchanges, cell.readers = warp.exchanges, 0
         if cell.writers & mask not in (0, own) or cell.readers & mask not in (0, own):

@@ -6,6 +6,7 @@ from tcsim.machine.causes import Cause
 from tcsim.machine.clocks import Clock
 from tcsim.machine.faults import report
 from tcsim.machine.instructions.wgmma import end_chain
+from tcsim.machine.marking import settle
 from tcsim.machine.registers import Usage
 from tcsim.machine.rules import Rule
 from tcsim.machine.shadow import site_of
@@ -98,6 +99,7 @@ def check_exits(cluster: Cluster) -> None:
         role, awaited = track.role, clocks.stamp_in(cluster.state.clocks, at_exit, track.agent)
         if track.latest_stamp <= awaited or Role.WARP < role < Role.BULK_COPY:
             continue
+        settle(shadow, index)
         latest = 0
         for line in range(track.first_line, track.end_line):
             latest = max(latest, shadow.marks[index, line])

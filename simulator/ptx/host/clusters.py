@@ -162,6 +162,7 @@ class ClusterMemory:
         own = geometry.addressable(program.special_rows)
         state.shared_start, state.shared_end = own.start, own.stop
         state.local_bytes = program.local_bytes
+        state.shadow.footprints_last = True  # the program and `plans` hold them
         return state
 
     def _new_flags(self, state: State) -> Flags:

@@ -68,7 +68,7 @@ def _sample(launch: Launch) -> list[int] | None:
     return [last * step // (count - 1) for step in range(count - 1)] + [last]
 
 
-def _shares(launch: Launch, threads: int) -> Iterator[range]:
+def _shares(launch: Launch, threads: int, shows_progress: bool) -> Iterator[range]:
     """Yields the indexes of each share's clusters. A cluster can cancel the rest of its share."""
     total, program = math.prod(launch.geometry.clusters), launch.program
     if program.cancels_clusters:
@@ -76,7 +76,11 @@ def _shares(launch: Launch, threads: int) -> Iterator[range]:
         if not program.may_need_grid_turn:  # no cluster can count on another being launched
             wave = min(wave, -(-total // 2))
         return (range(first, total, wave) for first in range(wave))
-    largest = 1 if program.may_need_grid_turn else min(total // _LEAST_SHARES, _LARGEST_SHARE)
+    if program.may_need_grid_turn:
+        return _shrinking_shares(total, 1, threads)
+    if threads == 1 and not shows_progress:
+        return iter([range(total)])
+    largest = min(total // _LEAST_SHARES, _LARGEST_SHARE)
     return _shrinking_shares(total, largest, threads)
 
 
@@ -98,7 +102,8 @@ class GridRun:
         self._launch, self._reporter, self._report_progress = launch, reporter, progress
         self._sample = sample = _sample(launch)
         self._threads = threads = 1 if launch.on_start else thread_count()
-        shares = (range(x, x + 1) for x in sample) if sample else _shares(launch, threads)
+        singly = (range(x, x + 1) for x in sample or ())
+        shares = singly if sample else _shares(launch, threads, progress is not None)
         self._shares = enumerate(shares)
         self._cluster_count = len(sample) if sample else math.prod(launch.geometry.clusters)
         self._ahead: deque[Future[_Job]] = deque()

@@ -11,6 +11,7 @@ from tcsim.isa.errors import Error
 from tcsim.machine.causes import Notice
 from tcsim.machine.footprints import LINE_BYTES
 from tcsim.machine.instructions import allocation
+from tcsim.machine.marking import settle_all
 from tcsim.machine.rules import Rule
 from tcsim.numerics.records import Record
 from tcsim.ptx.engine import interpreter, plans
@@ -193,6 +194,7 @@ class Runner:
         if table.count == plans.CAPACITY:
             table.count = 0
             table.buckets.fill(0)
+            settle_all(self._cluster.state.shadow)
             self._memory.plans.clear()
         self._memory.plans.append(plan)
         plans.add(table, plan.location)

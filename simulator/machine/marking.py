@@ -1,0 +1,177 @@
+"""Leaves the marks of accesses in shadow memory.
+
+A kernel's MMAs mark the same large footprints again and again, and a correct one seldom needs
+those marks: the stamps of whole blocks clear its other accesses. So a track only *owes* its latest
+mark on each footprint that never changes, until a search has to look at its lines.
+"""
+
+from tcsim.isa.errors import NotModelled
+from tcsim.machine import stripes
+from tcsim.machine.agents import role_of
+from tcsim.machine.causes import Cause
+from tcsim.machine.faults import Access, Issuer, report
+from tcsim.machine.footprints import (
+    LINE_BYTES,
+    STRIPE_LINES,
+    STRIPES_IN_A_LANE,
+    Footprint,
+    first_line_of,
+    masks_at,
+)
+from tcsim.machine.shadow import (
+    BLOCK_SHIFT,
+    MAX_TRACKS,
+    OWED_SLOTS,
+    STAMP_SHIFT,
+    TRACKS_IN_A_WORD,
+    OwedMark,
+    Shadow,
+)
+from tcsim.numerics.jit import inlined, internal
+from tcsim.numerics.raw import erase, erase_records, part
+from tcsim.numerics.records import caster
+from tcsim.numerics.routines import routine
+
+_TOO_MANY_TRACKS = Cause(
+    NotModelled, f"Over {MAX_TRACKS:,} pairs of a warp and a CTA's memory meet in one cluster."
+)
+_footprint_at = caster(Footprint)
+
+
+@internal
+def mark(
+    shadow: Shadow,
+    issuer: Issuer,
+    footprint: Footprint,
+    origin: int,
+    access: Access,
+    agent: int,
+    stamp: int,
+) -> None:
+    """Leaves an access's marks on a footprint, whose lines are counted from the line `origin`."""
+    lines, fresh, entry = shadow.lines_per_cta, stamp << STAMP_SHIFT | issuer.site << LINE_BYTES, 0
+    can_wait = footprint.identity != 0 and shadow.footprints_last
+    while entry < footprint.count:
+        first = origin + first_line_of(footprint, entry)
+        cta = first // lines if first >= lines else 0  # a division takes long
+        index = _track_for(shadow, cta, access, agent)
+        if index < 0:
+            report(issuer, _TOO_MANY_TRACKS)
+            return
+        track = shadow.tracks[index]
+        for block in range(STRIPES_IN_A_LANE if footprint.in_tensor_memory else 0):
+            if footprint.column_blocks >> block & 1:
+                shadow.column_stamps[index, block] = stamp
+        # Only the first instruction of a stamp may wait, so that stamps tell which mark is later.
+        if can_wait and (stamp > track.latest_stamp or fresh == track.last_owed):
+            _put_off(shadow, index, footprint, origin, fresh)
+            # Such a footprint lies in one CTA, or in a pair.
+            entry = footprint.count if entry else footprint.entries_in_first_cta
+        else:
+            entry = _mark_now(shadow, index, footprint, origin, fresh, entry)
+        track.latest_stamp = stamp
+
+
+@inlined
+def _mark_now(
+    shadow: Shadow, index: int, footprint: Footprint, origin: int, fresh: int, entry: int
+) -> int:
+    """Marks the entries from that one on, and returns the first that lies in another CTA."""
+    track, lines, stamp = shadow.tracks[index], shadow.lines_per_cta, fresh >> STAMP_SHIFT
+    marks, block_stamps = shadow.marks[index], shadow.block_stamps[index]
+    visitors = part(shadow.visitors, track.cta * lines // STRIPE_LINES, 0)
+    start, least = origin - track.cta * lines, stamp << STAMP_SHIFT
+    lowest, highest = track.first_line, track.end_line - STRIPE_LINES
+    while entry < footprint.count:
+        first = start + first_line_of(footprint, entry)
+        if not 0 <= first < lines:
+            break
+        stripes.mark((marks, first, masks_at(footprint, entry), fresh, least))
+        block_stamps[first >> BLOCK_SHIFT] = stamp
+        visitors[first // STRIPE_LINES] |= 1 << index % TRACKS_IN_A_WORD
+        lowest, highest, entry = min(lowest, first), max(highest, first), entry + 1
+    track.first_line, track.end_line, track.last_owed = lowest, highest + STRIPE_LINES, 0
+    return entry
+
+
+@inlined
+def _put_off(shadow: Shadow, index: int, footprint: Footprint, origin: int, fresh: int) -> None:
+    """Notes only the range of a footprint's lines, and that the track owes their marks."""
+    track = shadow.tracks[index]
+    owed = shadow.owed[index * OWED_SLOTS + footprint.identity % OWED_SLOTS]
+    if owed.footprint and (owed.footprint != footprint.location or owed.origin != origin):
+        _pay(shadow, index, owed)
+    owed.footprint, owed.origin, owed.mark = footprint.location, origin, fresh
+    track.owes, track.last_owed = True, fresh
+    shadow.debtors |= 1 << index % TRACKS_IN_A_WORD
+    track.first_line = min(track.first_line, footprint.first_within)
+    track.end_line = max(track.end_line, footprint.end_within)
+    if not footprint.in_tensor_memory:
+        last = footprint.end_within - 1 >> BLOCK_SHIFT
+        for block in range(footprint.first_within >> BLOCK_SHIFT, last + 1):
+            shadow.block_stamps[index, block] = fresh >> STAMP_SHIFT
+
+
+@routine
+def _pay(shadow: Shadow, index: int, owed: OwedMark) -> None:
+    footprint, lines = _footprint_at(owed.footprint), shadow.lines_per_cta
+    start, stamp = owed.origin - shadow.tracks[index].cta * lines, owed.mark >> STAMP_SHIFT
+    least, end = stamp << STAMP_SHIFT, stamp + 1 << STAMP_SHIFT
+    for entry in range(footprint.count):
+        first, masks = start + first_line_of(footprint, entry), masks_at(footprint, entry)
+        if 0 <= first < lines:
+            stripes.mark_late((shadow.marks[index], first, masks, owed.mark, least, end))
+    owed.footprint = 0
+
+
+@inlined
+def settle(shadow: Shadow, index: int) -> None:
+    """Makes the marks that a track owes."""
+    if shadow.tracks[index].owes:
+        for slot in range(index * OWED_SLOTS, (index + 1) * OWED_SLOTS):
+            if shadow.owed[slot].footprint:
+                _pay(shadow, index, shadow.owed[slot])
+        shadow.tracks[index].owes, shadow.tracks[index].last_owed = False, 0
+
+
+@routine
+def settle_all(shadow: Shadow) -> None:
+    """Makes all marks that are owed, so that their footprints can be freed."""
+    for index in range(shadow.track_count):
+        settle(shadow, index)
+
+
+@inlined
+def _track_for(shadow: Shadow, cta: int, access: Access, agent: int) -> int:
+    """Returns the index of a track, which is made on first use, or -1 if there is no room."""
+    if not shadow.track_numbers[cta, access, agent]:
+        if shadow.track_count == len(shadow.tracks):
+            return -1
+        track = shadow.tracks[shadow.track_count]
+        track.cta, track.access, track.agent, track.role = cta, access, agent, role_of(agent)
+        track.first_line, track.end_line = shadow.lines_per_cta, 0
+        track.latest_stamp, track.owes, track.last_owed = 0, False, 0
+        word, bit = divmod(shadow.track_count, TRACKS_IN_A_WORD)
+        shadow.track_sets[word, cta, access] |= 1 << bit
+        shadow.track_count += 1
+        shadow.track_numbers[cta, access, agent] = shadow.track_count
+    return int(shadow.track_numbers[cta, access, agent] - 1)
+
+
+@internal
+def clear_marks(shadow: Shadow) -> None:
+    """Forgets every access. The caller forgets what the lines hold."""
+    for index in range(shadow.track_count):
+        track = shadow.tracks[index]
+        erase(part(shadow.marks[index], track.first_line, track.end_line - track.first_line))
+        erase(shadow.block_stamps[index])
+        erase(shadow.column_stamps[index])
+        erase_records(shadow.owed, index * OWED_SLOTS, OWED_SLOTS if track.owes else 0)
+        shadow.track_numbers[track.cta, track.access, track.agent] = 0
+        shadow.track_sets[index // TRACKS_IN_A_WORD, track.cta, track.access] = 0
+    if shadow.track_count:
+        erase(shadow.visitors)
+    shadow.track_count = shadow.debtors = 0
+    if shadow.has_doubts:
+        erase(shadow.doubted)
+        shadow.has_doubts = False
