@@ -1,7 +1,7 @@
 """Leaves the marks of accesses in shadow memory.
 
 A kernel's MMAs mark the same large footprints again and again, and a correct one seldom needs
-those marks: the stamps of whole blocks clear its other accesses. So a track only *owes* its latest
+those marks: the stamps of whole stripes clear its other accesses. So a track only *owes* its latest
 mark on each footprint that never changes, until a search has to look at its lines.
 """
 
@@ -19,7 +19,6 @@ from tcsim.machine.footprints import (
     masks_at,
 )
 from tcsim.machine.shadow import (
-    BLOCK_SHIFT,
     MAX_TRACKS,
     OWED_SLOTS,
     STAMP_SHIFT,
@@ -29,7 +28,7 @@ from tcsim.machine.shadow import (
 )
 from tcsim.numerics.jit import inlined, internal
 from tcsim.numerics.raw import erase, erase_records, part
-from tcsim.numerics.records import caster
+from tcsim.numerics.records import Int32s, caster
 from tcsim.numerics.routines import routine
 
 _TOO_MANY_TRACKS = Cause(
@@ -78,7 +77,7 @@ def _mark_now(
 ) -> int:
     """Marks the entries from that one on, and returns the first that lies in another CTA."""
     track, lines, stamp = shadow.tracks[index], shadow.lines_per_cta, fresh >> STAMP_SHIFT
-    marks, block_stamps = shadow.marks[index], shadow.block_stamps[index]
+    marks, stamps = shadow.marks[index], shadow.stripe_stamps[index]
     visitors = part(shadow.visitors, track.cta * lines // STRIPE_LINES, 0)
     start, least = origin - track.cta * lines, stamp << STAMP_SHIFT
     lowest, highest = track.first_line, track.end_line - STRIPE_LINES
@@ -87,7 +86,7 @@ def _mark_now(
         if not 0 <= first < lines:
             break
         stripes.mark((marks, first, masks_at(footprint, entry), fresh, least))
-        block_stamps[first >> BLOCK_SHIFT] = stamp
+        stamps[first // STRIPE_LINES] = stamp
         visitors[first // STRIPE_LINES] |= 1 << index % TRACKS_IN_A_WORD
         lowest, highest, entry = min(lowest, first), max(highest, first), entry + 1
     track.first_line, track.end_line, track.last_owed = lowest, highest + STRIPE_LINES, 0
@@ -107,9 +106,16 @@ def _put_off(shadow: Shadow, index: int, footprint: Footprint, origin: int, fres
     track.first_line = min(track.first_line, footprint.first_within)
     track.end_line = max(track.end_line, footprint.end_within)
     if not footprint.in_tensor_memory:
-        last = footprint.end_within - 1 >> BLOCK_SHIFT
-        for block in range(footprint.first_within >> BLOCK_SHIFT, last + 1):
-            shadow.block_stamps[index, block] = fresh >> STAMP_SHIFT
+        stamps = _of_lines(
+            shadow.stripe_stamps[index], footprint.first_within, footprint.end_within
+        )
+        for stripe in range(len(stamps)):
+            stamps[stripe] = fresh >> STAMP_SHIFT
+
+
+@inlined
+def _of_lines(stamps: Int32s, first: int, end: int) -> Int32s:
+    return part(stamps, first // STRIPE_LINES, (end - first) // STRIPE_LINES)
 
 
 @routine
@@ -164,7 +170,7 @@ def clear_marks(shadow: Shadow) -> None:
     for index in range(shadow.track_count):
         track = shadow.tracks[index]
         erase(part(shadow.marks[index], track.first_line, track.end_line - track.first_line))
-        erase(shadow.block_stamps[index])
+        erase(_of_lines(shadow.stripe_stamps[index], track.first_line, track.end_line))
         erase(shadow.column_stamps[index])
         erase_records(shadow.owed, index * OWED_SLOTS, OWED_SLOTS if track.owes else 0)
         shadow.track_numbers[track.cta, track.access, track.agent] = 0

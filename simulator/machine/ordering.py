@@ -309,16 +309,17 @@ def _search(
     stops_at_first: bool,
 ) -> None:
     """Judges the track's marks that share bytes with the footprint and are later than `safe`."""
-    track, lines_per_cta = shadow.tracks[index], shadow.lines_per_cta
+    track = shadow.tracks[index]
     settle(shadow, index)
     awaited = 0  # the last stamp of this asynchronous work that its own warp has waited for
     if pair.earlier_role != Role.DELIVERY:
         awaited = finished_for(clocks, warp_of(track.agent), track.agent)
     least_unsafe, judged, rank, cause = safe + 1 << STAMP_SHIFT, 0, 0, 0
-    marks, start = shadow.marks[index], track.cta * lines_per_cta
+    marks, start = shadow.marks[index], track.cta * shadow.lines_per_cta
+    lowest, end = start + track.first_line, start + track.end_line
     for entry in range(footprint.count):
         first, found = origin + first_line_of(footprint, entry), 0
-        if 0 <= first - start < lines_per_cta and stamp_near(shadow, index, first - start) > safe:
+        if lowest <= first < end and stamp_near(shadow, index, first - start) > safe:
             masks = masks_at(footprint, entry)
             found = stripes.marked_from((marks, first - start, masks, least_unsafe))
         while found:

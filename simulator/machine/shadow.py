@@ -5,6 +5,8 @@ line's bytes. Marks lie in tracks. A track holds one agent's accesses of one kin
 memory, so it remembers the latest such access to each line.
 """
 
+from collections.abc import Callable
+from operator import or_
 from typing import Annotated
 
 import numpy as np
@@ -21,14 +23,13 @@ from tcsim.machine.footprints import (
 )
 from tcsim.numerics.jit import inlined
 from tcsim.numerics.kernels.inline import emitted
-from tcsim.numerics.kernels.vectors import I32, I64, Value, Variable, lane_numbers, loop
+from tcsim.numerics.kernels.vectors import I32, I64, Type, Value, Variable, lane_numbers, loop
 from tcsim.numerics.raw import lowest_bit, part, untouched
 from tcsim.numerics.records import Int32s, Int64s, Record, Records
 
 SITE_BITS = 20
 STAMP_SHIFT = LINE_BYTES + SITE_BITS
-BLOCK_SHIFT = 6  # a block has 2**6 lines, and a stage of a pipeline has whole blocks
-_BLOCKS_AT_ONCE = 8
+_STRIPES_AT_ONCE = 16
 _WRITTEN_FOOTPRINTS = 512
 OWED_SLOTS = 256
 TRACKS_IN_A_WORD = 64
@@ -84,8 +85,8 @@ class Shadow(Record):
     writers: Int32s  # [line]: the site of the copy that wrote it last, above its index in WRITERS
     writers_so_far: int = 0  # a bit for each such index that any line has had
     marks: Annotated[Int64s, 2]  # [track, line of the track's CTA]
-    # [track, block]: the latest stamp in each part of shared memory, and of tensor memory's columns
-    block_stamps: Annotated[Int32s, 2]
+    # No mark of a track is later than these: [track, stripe], and [track, stripe of a tensor lane].
+    stripe_stamps: Annotated[Int32s, 2]
     column_stamps: Annotated[Int32s, 2]
     tracks: Records[Track]
     track_count: int = 0
@@ -113,14 +114,14 @@ def new_shadow(ctas: int, bytes_per_cta: int, tensor_start: int) -> Shadow:
         written_footprints=Records(WrittenFootprint, _WRITTEN_FOOTPRINTS),
         writers=untouched((lines,), np.int32),
         marks=untouched((tracks, lines_per_cta), np.int64),
-        block_stamps=untouched(
-            (tracks, (lines_per_cta >> BLOCK_SHIFT) + _BLOCKS_AT_ONCE), np.int32
+        stripe_stamps=untouched(
+            (tracks, lines_per_cta // STRIPE_LINES + _STRIPES_AT_ONCE), np.int32
         ),
         column_stamps=untouched((tracks, STRIPES_IN_A_LANE), np.int32),
         tracks=Records(Track, tracks),
         track_numbers=np.zeros((ctas, marked_accesses, agents), np.int32),
         track_sets=np.zeros((-(-tracks // TRACKS_IN_A_WORD), ctas, marked_accesses), np.int64),
-        visitors=np.zeros(lines // STRIPE_LINES, np.int64),
+        visitors=np.zeros(lines // STRIPE_LINES + _STRIPES_AT_ONCE, np.int64),
         owed=Records(OwedMark, tracks * OWED_SLOTS),
         doubted=np.zeros(lines, np.uint16),
         doubted_cells=untouched((lines * LINE_BYTES // 4,), np.uint32),
@@ -142,17 +143,19 @@ def stamp_near(shadow: Shadow, index: int, line: int) -> int:
     """Returns a stamp that a track's mark on a line of its CTA does not exceed."""
     if line >= shadow.tensor_line:
         return shadow.tracks[index].latest_stamp
-    return int(shadow.block_stamps[index, line >> BLOCK_SHIFT])
+    return int(shadow.stripe_stamps[index, line // STRIPE_LINES])
 
 
 @inlined
 def tracks_near(shadow: Shadow, footprint: Footprint, origin: int) -> int:
     """Returns bits as in `Shadow.visitors`, of all tracks that may have marks on a footprint."""
-    if footprint.identity:  # such are large, and share their stripes with most tracks
+    if footprint.in_tensor_memory:  # where footprints are wide, and tracks are few
         return -1
     tracks, visitors = shadow.debtors, part(shadow.visitors, origin // STRIPE_LINES, 0)
+    if footprint.count > _STRIPES_AT_ONCE:
+        return tracks | _union((visitors, footprint.lowest, footprint.highest + 1))
     for stripe in part(footprint.stripes, 0, footprint.count):
-        tracks |= visitors[np.uint32(stripe)]
+        tracks |= visitors[stripe]
     return tracks
 
 
@@ -170,17 +173,28 @@ def latest_stamp_near(shadow: Shadow, index: int, footprint: Footprint, origin: 
             is_touched = footprint.column_blocks >> block & 1
             latest = max(latest, shadow.column_stamps[index, block] * is_touched)
     else:
-        end_block = (end - 1 >> BLOCK_SHIFT) + 1
-        latest = _greatest((shadow.block_stamps[index], first >> BLOCK_SHIFT, end_block))
+        stamps = shadow.stripe_stamps[index]
+        latest = _greatest((stamps, first // STRIPE_LINES, end // STRIPE_LINES))
     return latest
 
 
 @emitted
 def _greatest(stamps: Value, first: Value, end: Value) -> Value:
-    """Returns the greatest of some stamps. The CPU could not predict the end of a plain loop."""
-    lanes = lane_numbers(first.builder, _BLOCKS_AT_ONCE).to(I32)
-    greatest = Variable(lanes.like(0))
-    with loop(first, end, _BLOCKS_AT_ONCE) as block:
-        found = (stamps + block * 4).load(I32, _BLOCKS_AT_ONCE)
-        greatest.set((lanes < (end - block).to(I32)).select(found, 0).max(greatest.get()))
-    return greatest.get().folded(Value.max).to(I64)
+    return _folded(Value.max, I32, stamps, first, end).to(I64)
+
+
+@emitted
+def _union(sets: Value, first: Value, end: Value) -> Value:
+    return _folded(or_, I64, sets, first, end)
+
+
+def _folded(
+    combine: Callable[[Value, Value], Value], type: Type, items: Value, first: Value, end: Value
+) -> Value:
+    """Combines some items with zero. The CPU could not predict the end of a plain loop."""
+    lanes = lane_numbers(first.builder, _STRIPES_AT_ONCE).to(type)
+    total = Variable(lanes.like(0))
+    with loop(first, end, _STRIPES_AT_ONCE) as index:
+        found = (items + index * (type.width // 8)).load(type, _STRIPES_AT_ONCE)
+        total.set(combine((lanes < (end - index).to(type)).select(found, 0), total.get()))
+    return total.get().folded(combine)
