@@ -195,6 +195,17 @@ def _shift(size: int) -> int:
     return size.bit_length() - 1
 
 
+@routine
+def entries_before(footprint: Footprint, line: int) -> int:
+    """Returns how many of the first entries surely lie before a line."""
+    low, high = 0, footprint.count if footprint.identity else 0  # only such a one is in order
+    while low < high:
+        middle = (low + high) // 2
+        is_before = first_line_of(footprint, middle) + STRIPE_LINES <= line
+        low, high = (middle + 1, high) if is_before else (low, middle)
+    return low
+
+
 @inlined
 def first_line_of(footprint: Footprint, entry: int) -> int:
     return int(footprint.stripes[entry]) * STRIPE_LINES

@@ -15,6 +15,7 @@ from tcsim.machine.footprints import (
     STRIPE_LINES,
     STRIPES_IN_A_LANE,
     Footprint,
+    entries_before,
     first_line_of,
     masks_at,
 )
@@ -27,14 +28,15 @@ from tcsim.machine.shadow import (
     Shadow,
 )
 from tcsim.numerics.jit import inlined, internal
-from tcsim.numerics.raw import erase, erase_records, part
+from tcsim.numerics.raw import erase, part
 from tcsim.numerics.records import Int32s, caster
 from tcsim.numerics.routines import routine
 
 _TOO_MANY_TRACKS = Cause(
     NotModelled, f"Over {MAX_TRACKS:,} pairs of a warp and a CTA's memory meet in one cluster."
 )
-_footprint_at = caster(Footprint)
+_ALL_ENTRIES = 1 << 31
+_footprint_at, _owed_at = caster(Footprint), caster(OwedMark)
 
 
 @internal
@@ -98,10 +100,12 @@ def _put_off(shadow: Shadow, index: int, footprint: Footprint, origin: int, fres
     """Notes only the range of a footprint's lines, and that the track owes their marks."""
     track = shadow.tracks[index]
     owed = shadow.owed[index * OWED_SLOTS + footprint.identity % OWED_SLOTS]
-    if owed.footprint and (owed.footprint != footprint.location or owed.origin != origin):
-        _pay(shadow, index, owed)
+    if not owed.footprint:
+        owed.next, track.debts = track.debts, owed.location
+    elif owed.footprint != footprint.location or owed.origin != origin:
+        _pay(shadow, index, owed, 0, _ALL_ENTRIES)
     owed.footprint, owed.origin, owed.mark = footprint.location, origin, fresh
-    track.owes, track.last_owed = True, fresh
+    track.last_owed = fresh
     shadow.debtors |= 1 << index % TRACKS_IN_A_WORD
     track.first_line = min(track.first_line, footprint.first_within)
     track.end_line = max(track.end_line, footprint.end_within)
@@ -119,25 +123,36 @@ def _of_lines(stamps: Int32s, first: int, end: int) -> Int32s:
 
 
 @routine
-def _pay(shadow: Shadow, index: int, owed: OwedMark) -> None:
+def _pay(shadow: Shadow, index: int, owed: OwedMark, first_entry: int, end_entry: int) -> None:
+    """Makes an owed mark on some of its footprint's entries. To do so again changes nothing."""
     footprint, lines = _footprint_at(owed.footprint), shadow.lines_per_cta
     start, stamp = owed.origin - shadow.tracks[index].cta * lines, owed.mark >> STAMP_SHIFT
     least, end = stamp << STAMP_SHIFT, stamp + 1 << STAMP_SHIFT
-    for entry in range(footprint.count):
+    for entry in range(first_entry, min(end_entry, footprint.count)):
         first, masks = start + first_line_of(footprint, entry), masks_at(footprint, entry)
         if 0 <= first < lines:
             stripes.mark_late((shadow.marks[index], first, masks, owed.mark, least, end))
-    owed.footprint = 0
 
 
-@inlined
+@routine
 def settle(shadow: Shadow, index: int) -> None:
     """Makes the marks that a track owes."""
-    if shadow.tracks[index].owes:
-        for slot in range(index * OWED_SLOTS, (index + 1) * OWED_SLOTS):
-            if shadow.owed[slot].footprint:
-                _pay(shadow, index, shadow.owed[slot])
-        shadow.tracks[index].owes, shadow.tracks[index].last_owed = False, 0
+    track = shadow.tracks[index]
+    while track.debts:
+        owed = _owed_at(track.debts)
+        _pay(shadow, index, owed, 0, _ALL_ENTRIES)
+        track.debts, track.last_owed, owed.footprint = owed.next, 0, 0
+
+
+@routine
+def settle_stripe(shadow: Shadow, index: int, first_line: int) -> None:
+    """Makes those of them that lie on one stripe."""
+    debt = shadow.tracks[index].debts
+    while debt:
+        owed = _owed_at(debt)
+        entry = entries_before(_footprint_at(owed.footprint), first_line - owed.origin)
+        _pay(shadow, index, owed, entry, entry + 1)
+        debt = owed.next
 
 
 @routine
@@ -156,7 +171,7 @@ def _track_for(shadow: Shadow, cta: int, access: Access, agent: int) -> int:
         track = shadow.tracks[shadow.track_count]
         track.cta, track.access, track.agent, track.role = cta, access, agent, role_of(agent)
         track.first_line, track.end_line = shadow.lines_per_cta, 0
-        track.latest_stamp, track.owes, track.last_owed = 0, False, 0
+        track.latest_stamp = track.last_owed = 0
         word, bit = divmod(shadow.track_count, TRACKS_IN_A_WORD)
         shadow.track_sets[word, cta, access] |= 1 << bit
         shadow.track_count += 1
@@ -172,7 +187,9 @@ def clear_marks(shadow: Shadow) -> None:
         erase(part(shadow.marks[index], track.first_line, track.end_line - track.first_line))
         erase(_of_lines(shadow.stripe_stamps[index], track.first_line, track.end_line))
         erase(shadow.column_stamps[index])
-        erase_records(shadow.owed, index * OWED_SLOTS, OWED_SLOTS if track.owes else 0)
+        while track.debts:
+            owed = _owed_at(track.debts)
+            track.debts, owed.footprint = owed.next, 0
         shadow.track_numbers[track.cta, track.access, track.agent] = 0
         shadow.track_sets[index // TRACKS_IN_A_WORD, track.cta, track.access] = 0
     if shadow.track_count:

@@ -12,8 +12,15 @@ from tcsim.machine.agents import AGENTS_PER_CTA, Role, is_pipelined, role_of, wa
 from tcsim.machine.causes import Cause
 from tcsim.machine.clocks import Clock, Clocks, finished_for, known_to_all, pipelined_after
 from tcsim.machine.faults import Access, Issuer
-from tcsim.machine.footprints import LINE_BYTES, STRIPE_LINES, Footprint, first_line_of, masks_at
-from tcsim.machine.marking import settle
+from tcsim.machine.footprints import (
+    LINE_BYTES,
+    STRIPE_LINES,
+    Footprint,
+    entries_before,
+    first_line_of,
+    masks_at,
+)
+from tcsim.machine.marking import settle, settle_stripe
 from tcsim.machine.rules import Rule
 from tcsim.machine.shadow import (
     BY_SMALL_COPY,
@@ -310,16 +317,19 @@ def _search(
 ) -> None:
     """Judges the track's marks that share bytes with the footprint and are later than `safe`."""
     track = shadow.tracks[index]
-    settle(shadow, index)
+    if not stops_at_first:
+        settle(shadow, index)
     awaited = 0  # the last stamp of this asynchronous work that its own warp has waited for
     if pair.earlier_role != Role.DELIVERY:
         awaited = finished_for(clocks, warp_of(track.agent), track.agent)
     least_unsafe, judged, rank, cause = safe + 1 << STAMP_SHIFT, 0, 0, 0
     marks, start = shadow.marks[index], track.cta * shadow.lines_per_cta
     lowest, end = start + track.first_line, start + track.end_line
-    for entry in range(footprint.count):
+    for entry in range(entries_before(footprint, lowest - origin), footprint.count):
         first, found = origin + first_line_of(footprint, entry), 0
         if lowest <= first < end and stamp_near(shadow, index, first - start) > safe:
+            if track.debts:
+                settle_stripe(shadow, index, first)
             masks = masks_at(footprint, entry)
             found = stripes.marked_from((marks, first - start, masks, least_unsafe))
         while found:

@@ -51,7 +51,7 @@ class Track(Record):
     latest_stamp: int
     first_line: int
     end_line: int
-    owes: bool  # it may have some `OwedMark`s
+    debts: int  # the address of the first in a list of its `OwedMark`s, or zero
     last_owed: int  # the latest mark, without its bytes, if that has been put off; or else zero
 
 
@@ -61,6 +61,7 @@ class OwedMark(Record):
     footprint: int  # its address, or zero for none
     origin: int
     mark: int  # without its bytes
+    next: int  # the address of the track's next one, or zero
 
 
 class WrittenFootprint(Record):
@@ -142,7 +143,8 @@ def first_byte(line: int, mask: int) -> int:
 def stamp_near(shadow: Shadow, index: int, line: int) -> int:
     """Returns a stamp that a track's mark on a line of its CTA does not exceed."""
     if line >= shadow.tensor_line:
-        return shadow.tracks[index].latest_stamp
+        block = line // STRIPE_LINES % STRIPES_IN_A_LANE
+        return int(shadow.column_stamps[index, block])
     return int(shadow.stripe_stamps[index, line // STRIPE_LINES])
 
 

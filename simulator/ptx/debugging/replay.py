@@ -121,6 +121,7 @@ class _Replay:
             ops = self._launch.program.ops
             table = self._tables[pcs] = Records(Op, len(ops))
             table.words[:] = ops.words
+            table.column("holders")[:] = table.column("rows")
             table.column("kind")[list(pcs)] = OpKind.HANDLED
             table.column("code")[list(pcs)] = self._address
         return self._tables[pcs]

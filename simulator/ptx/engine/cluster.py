@@ -105,7 +105,7 @@ class Warp(Record):
 
     # For `unwritten`.
     taints: Int64s  # [row]
-    has_taints: bool = False
+    tainted_rows: int = 0  # those with an undefined lane
     follows_every_value: bool = False  # and not only those of suspect instructions
 
 

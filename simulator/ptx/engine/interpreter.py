@@ -15,7 +15,7 @@ from tcsim.ptx.engine.cluster import NEVER, NOTHING_HELD, NOTHING_RELEASED, Clus
 from tcsim.ptx.engine.operands import register, set_lanes, true_lanes
 from tcsim.ptx.engine.ops import OUTCOME_BITS, UNGUARDED, Company, Op, OpKind, Outcome, Watch
 from tcsim.ptx.engine.turns import note_progress
-from tcsim.ptx.engine.watch import watch
+from tcsim.ptx.engine.watch import lends_nothing, note_results, watch
 
 _TURN = 2048  # instructions, unless the warp has to wait sooner
 _SLICE = 1 << 15  # instructions between returns to Python, so that Ctrl-C is seen
@@ -163,22 +163,23 @@ def _take_turn(cluster: Cluster, warp: Warp) -> bool:
             return True
         op, present = ops[warp.pc], warp.present
         is_together = present == warp.live and not (warp.diverged or warp.stalled)
-        if is_together and _is_plain(op) and not warp.follows_every_value:
-            step += _run_plain_scalars(cluster, warp, ran, _TURN - step)
+        count = _run_plain_scalars(cluster, warp, ran, _TURN - step) if is_together else 0
+        if count:
+            step += count
             continue
         active, staying, taken = present, 0, 0
         if op.guard != UNGUARDED:
             active &= true_lanes(register(warp, op.guard)) ^ op.guard_inversion
         if active and present != warp.live and _waits_for_the_rest(cluster, warp, op):
             staying = present
-        elif op.is_suspect or warp.follows_every_value:
+        elif _is_followed(warp, op):
             unwritten.follow(cluster, warp, op, active)
         if active and not staying:
             part(outcomes, warp.pc, 1)[0] |= ran | Outcome.RAN_BEYOND_LANE_0 * (active > 1)
             if op.watch != Watch.NONE:
                 watch(cluster, warp, op)
             if op.kind == OpKind.SCALAR:
-                call(op.code, (warp.registers, op.rows, active))
+                call(op.code, (warp.registers, op.holders, active))
             elif op.kind == OpKind.BRANCH:
                 taken = active
             else:
@@ -195,20 +196,35 @@ def _take_turn(cluster: Cluster, warp: Warp) -> bool:
 
 
 @inlined
+def _is_followed(warp: Warp, op: Op) -> bool:
+    """Returns whether an instruction may have an operand that nothing has written."""
+    return warp.tainted_rows != 0 and (op.is_suspect or warp.follows_every_value)
+
+
+@inlined
 def _is_plain(op: Op) -> bool:
     """Returns whether an instruction only computes, in every lane that is present."""
-    is_checked = op.is_suspect | (op.watch != Watch.NONE)
-    return (op.kind == OpKind.SCALAR) & (op.guard == UNGUARDED) & (not is_checked)
+    return (op.kind == OpKind.SCALAR) & (op.guard == UNGUARDED)
 
 
 @inlined
 def _run_plain_scalars(cluster: Cluster, warp: Warp, ran: int, most: int) -> int:
-    """Runs such instructions in a row, for a warp that is together, and returns how many."""
+    """Runs such instructions in a row, for a warp that is together, and returns how many.
+
+    It stops before one that could break a rule.
+    """
     ops, outcomes, registers, lanes = cluster.ops, cluster.outcomes, warp.registers, warp.present
     first = pc = warp.pc
-    while pc < first + most and _is_plain(ops[pc]):
+    is_idle = False  # which is known only once it matters
+    while pc < first + most and _is_plain(ops[pc]) and not _is_followed(warp, ops[pc]):
+        op = ops[pc]
+        if op.watch != Watch.NONE:
+            is_idle = is_idle or lends_nothing(cluster, warp)
+            if not is_idle:
+                break
+            note_results(cluster, warp, op)
         part(outcomes, pc, 1)[0] |= ran | Outcome.RAN_BEYOND_LANE_0 * (lanes > 1)
-        call(ops[pc].code, (registers, ops[pc].rows, lanes))
+        call(op.code, (registers, op.holders, lanes))
         pc += 1
     warp.pc = pc
     warp.executed += pc - first

@@ -3,6 +3,7 @@
 from tcsim.isa.targets import WARP_SIZE
 from tcsim.machine.causes import Cause
 from tcsim.machine.faults import report
+from tcsim.machine.lane_vectors import holding
 from tcsim.machine.rules import Rule
 from tcsim.numerics.jit import inlined
 from tcsim.numerics.raw import lowest_bit
@@ -76,10 +77,22 @@ def _op_of(cluster: Cluster, warp: Warp, lane: int) -> Exchange:
     return _exchange_at(cluster.ops[pc].operands)
 
 
+@inlined
+def _is_for_the_whole_warp(warp: Warp, op: Exchange, active: int) -> bool:
+    """Returns whether all lanes run an instruction together, and all have the full mask."""
+    return active & holding((register(warp, op.members), LOW_WORD, LOW_WORD)) == ALL_LANES
+
+
 @routine
 def _meet(cluster: Cluster, warp: Warp, op: Exchange, active: int) -> int:
     """Returns the lanes whose members have all come or exited, and saves every lane's value."""
     arrived, ready, strangers, values = active, 0, 0, cluster.scalar_rows[SAVED]
+    if _is_for_the_whole_warp(warp, op, active):
+        given = register(warp, op.value)
+        for lane in range(WARP_SIZE):
+            values[lane] = given[lane] & (-1 if op.wide else LOW_WORD)
+        warp.exchanges += 1
+        return active
     for lane in range(WARP_SIZE):
         if has_lane(warp.exchanging, lane) and _op_of(cluster, warp, lane).mode == op.mode:
             arrived |= 1 << lane
@@ -124,28 +137,27 @@ def synchronise(cluster: Cluster, warp: Warp, op: Exchange, active: int) -> int:
 
 @routine
 def shuffle(cluster: Cluster, warp: Warp, op: Exchange, active: int) -> int:
+    is_simple = _is_for_the_whole_warp(warp, op, active) and not warp.tainted_rows
     ready, values = _meet(cluster, warp, op, active), cluster.scalar_rows[SAVED]
-    taint = warp.taints[op.value]
+    taint, has_taints = warp.taints[op.value], warp.tainted_rows != 0
+    sources, are_inside = cluster.scalar_rows[OLD], cluster.scalar_rows[OPERAND]
+    if is_simple:
+        givens, limits = register(warp, op.lane), register(warp, op.limits)
+        result, predicate = register(warp, op.result), register(warp, op.predicate)
+        for lane in range(WARP_SIZE):
+            sources[lane], are_inside[lane] = _source(op.mode, lane, givens[lane], limits[lane])
+        for lane in range(WARP_SIZE):
+            result[lane], predicate[lane] = values[sources[lane]], are_inside[lane]
+        return _part(warp, active, ready)
     for lane in range(WARP_SIZE):
         if not has_lane(ready, lane):
             continue
         own = _op_of(cluster, warp, lane)
-        given, limits = word_of(warp, own.lane, lane) & _LAST_LANE, word_of(warp, own.limits, lane)
-        segment = limits >> 8 & _LAST_LANE
-        bound = lane & segment | limits & _LAST_LANE & ~segment
-        if op.mode == Exchanging.UP:
-            other = lane - given
-        elif op.mode == Exchanging.DOWN:
-            other = lane + given
-        elif op.mode == Exchanging.BFLY:
-            other = lane ^ given
-        else:
-            other = lane & segment | given & ~segment
-        inside = other >= bound if op.mode == Exchanging.UP else other <= bound
-        source = other if inside else lane
+        given, limit = word_of(warp, own.lane, lane), word_of(warp, own.limits, lane)
+        source, inside = _source(op.mode, lane, given, limit)
         register(warp, own.result)[lane] = values[source]
         register(warp, own.predicate)[lane] = inside
-        if warp.has_taints:
+        if has_taints:
             moved = taint & ~ALL_LANES | (taint >> source & 1) << lane
             unwritten.set_taint(warp, own.result, 1 << lane, moved)
             unwritten.set_taint(warp, own.predicate, 1 << lane, 0)
@@ -153,6 +165,23 @@ def shuffle(cluster: Cluster, warp: Warp, op: Exchange, active: int) -> int:
             cluster.outcomes[warp.pc] |= Outcome.READ_AN_ABSENT_LANE
             unwritten.add_taint(warp, own.result, lane, Origin.SHUFFLE)
     return _part(warp, active, ready)
+
+
+@inlined
+def _source(mode: Exchanging, lane: int, operand: int, limits: int) -> tuple[int, bool]:
+    """Returns the lane that a shuffle reads, and whether the one that it names is in range."""
+    given, segment = operand & _LAST_LANE, limits >> 8 & _LAST_LANE
+    bound = lane & segment | limits & _LAST_LANE & ~segment
+    if mode == Exchanging.UP:
+        other = lane - given
+    elif mode == Exchanging.DOWN:
+        other = lane + given
+    elif mode == Exchanging.BFLY:
+        other = lane ^ given
+    else:
+        other = lane & segment | given & ~segment
+    inside = other >= bound if mode == Exchanging.UP else other <= bound
+    return other if inside else lane, inside
 
 
 @routine

@@ -129,8 +129,8 @@ def start_next(cluster: Cluster) -> None:
             row = register(warp, backlog.own_rows[number])
             set_lanes(row, ALL_LANES, values[number, warp.issuer.cta])
         for undefined in cluster.undefined_rows:
-            warp.taints[undefined] = unwritten.taint_of(ALL_LANES, Origin.REGISTER, undefined)
-            warp.has_taints = True
+            taint = unwritten.taint_of(ALL_LANES, Origin.REGISTER, undefined)
+            unwritten.set_taint(warp, undefined, ALL_LANES, taint)
 
 
 @internal
@@ -163,5 +163,5 @@ def _reset_warp(cluster: Cluster, warp: Warp) -> None:
     end_chain(warp.warpgroup)
     for row in cluster.watched_rows:
         warp.uses[row].usage = Usage.IDLE
-    if warp.has_taints:
+    if warp.tainted_rows:
         erase(warp.taints)

@@ -13,7 +13,7 @@ from tcsim.ptx.engine import global_memory, lane_races, unwritten
 from tcsim.ptx.engine.banks import count_banks
 from tcsim.ptx.engine.cluster import NOWHERE, Cluster, Warp
 from tcsim.ptx.engine.operands import lane_addresses, register, word_of
-from tcsim.ptx.engine.ops import Address, PlanKey, Results, Source, Sources
+from tcsim.ptx.engine.ops import ALL_LANES, Address, PlanKey, Results, Source, Sources
 from tcsim.ptx.engine.plans import plan_for
 from tcsim.ptx.engine.turns import note_progress
 from tcsim.ptx.races.journal import Reach, Use
@@ -93,8 +93,9 @@ def multiply_in_warpgroup(cluster: Cluster, warp: Warp, op: Wgmma, active: int) 
     warp.group_issuer.site, adds = warp.pc, word_of(warp, op.adds, 0) & 1 != 0
     wgmma.run(cluster.state, warp.group_issuer, _wgmma_plan_at(found), warp.warpgroup, adds)
     for index in range(first, first if adds else first + WARPGROUP_WARPS):
-        for row in op.accumulator:
-            warps[index].taints[row] = 0
+        if warps[index].tainted_rows:
+            for row in op.accumulator:
+                unwritten.set_taint(warps[index], row, ALL_LANES, 0)
     note_progress(cluster)
     return 0
 

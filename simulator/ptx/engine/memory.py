@@ -107,7 +107,7 @@ def _read(cluster: Cluster, warp: Warp, op: Load, active: int) -> bool:
     for index in range(len(results)):
         row = register(warp, results[index])
         lane_vectors.load((state.hosts, index * size, size, op.signed, active, row))
-    if warp.has_taints or state.local_bytes or len(cluster.declared):
+    if warp.tainted_rows or state.local_bytes or len(cluster.declared):
         unwritten.after_load(cluster, warp, results, size, active, is_together)
     may_be_shared = not is_together or is_shared(addresses[lowest_bit(active)])
     if may_be_shared:
@@ -177,7 +177,7 @@ def _write(cluster: Cluster, warp: Warp, op: Store, active: int) -> None:
         new = active if op.reach else changed
         add_lanes(state, state.footprint, new, span)
         add_lanes(state, state.rewritten, active & ~new, span)
-    if warp.has_taints or state.local_bytes:
+    if warp.tainted_rows or state.local_bytes:
         unwritten.after_store(cluster, warp, values, size, active)
     _check_lanes(cluster, warp, op, active, changed)
     access = Access.ATOMIC if op.reach else Access.WRITE

@@ -38,8 +38,9 @@ class Watch(Code):
     """Whether an instruction has a register that asynchronous work may be using."""
 
     NONE = 0
-    USES = 1
-    MOVES = 2  # and it only copies that register's bits
+    READS = 1  # only among its sources
+    WRITES = 2
+    MOVES = 3  # and it only copies that register's bits
 
 
 class Company(Code):
@@ -67,18 +68,20 @@ class Op(Record):
     """What the interpreter needs of every instruction."""
 
     kind: OpKind
+    guard: int  # the row of its predicate, or UNGUARDED
+    watch: Watch
+    is_suspect: bool  # a register that the kernel may never write can have flowed into it
     code: int  # the address of its scalar kernel or its handler
-    operands: int  # the address of its handler's record
-    rows: int  # the address of int32 byte offsets: those of its results, and then of its sources
+    # The addresses of int32 byte offsets: those of its results, and then of its sources.
+    holders: int  # of the rows that hold their values; see `lowering.pooling`
+    rows: int
     result_count: int
     source_count: int
-    guard: int  # the row of its predicate, or UNGUARDED
+    operands: int  # the address of its handler's record
     guard_inversion: int  # ALL_LANES if the guard is negated, else zero
     aligned: bool  # all lanes of the warp must run it together
     company: Company
-    watch: Watch
     flow: Flow
-    is_suspect: bool  # a register that the kernel may never write can have flowed into it
     branch_target: int
 
 

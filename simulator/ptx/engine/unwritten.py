@@ -55,15 +55,18 @@ def taint_of(lanes: int, origin: Origin, number: int) -> int:
 @inlined
 def set_taint(warp: Warp, row: int, active: int, taint: int) -> None:
     """Gives the active lanes of a register their part of a taint."""
-    kept = warp.taints[row] & ~active
-    warp.taints[row] = taint & (active | ~ALL_LANES) | kept & ALL_LANES if taint & active else kept
+    old = warp.taints[row]
+    kept = old & ~active
+    new = taint & (active | ~ALL_LANES) | kept & ALL_LANES if taint & active else kept
+    warp.taints[row] = new
+    warp.tainted_rows += int(new & ALL_LANES != 0) - int(old & ALL_LANES != 0)
 
 
 @inlined
 def add_taint(warp: Warp, row: int, lane: int, origin: Origin) -> None:
     """Notes that the current instruction has given a lane an undefined value."""
     set_taint(warp, row, 1 << lane, taint_of(1 << lane, origin, warp.pc))
-    warp.has_taints = warp.follows_every_value = True
+    warp.follows_every_value = True
 
 
 @routine
@@ -106,7 +109,8 @@ def follow(cluster: Cluster, warp: Warp, op: Op, active: int) -> None:
         taint &= lanes | ~ALL_LANES
     elif op.flow == Flow.FROM_CHOSEN:
         chooser = rows[first + 2] // ROW_BYTES
-        chosen = true_lanes(register(warp, chooser))
+        holder = view(op.holders, len(rows), np.int32)[first + 2] // ROW_BYTES
+        chosen = true_lanes(register(warp, holder))
         if_true = taints[rows[first] // ROW_BYTES] & (chosen | ~ALL_LANES)
         if_false = taints[rows[first + 1] // ROW_BYTES] & ~chosen
         taint = _joined(_joined(if_true, if_false), taints[chooser])

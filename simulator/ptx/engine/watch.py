@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from tcsim.machine.agents import Role, queue_of, wgmma_queue_of
+from tcsim.machine.clocks import finished_for
 from tcsim.machine.instructions.wgmma import end_chain
 from tcsim.machine.registers import (
     RegisterUse,
@@ -47,10 +49,33 @@ def watch(cluster: Cluster, warp: Warp, op: Op) -> None:
             _copy_use(use, warp.uses[moved])
             continue
         check_write(state, issuer, use, row)
-        if op.watch == Watch.MOVES:
-            use.usage = Usage.IDLE
-        else:
-            note_write(state, issuer.agent, use)
+        _note_result(cluster, warp, op, use)
+
+
+@inlined
+def lends_nothing(cluster: Cluster, warp: Warp) -> bool:
+    """Returns whether the warp has waited for all work that could be using its registers."""
+    clocks, own = cluster.state.clocks, warp.issuer.agent
+    queue = wgmma_queue_of(own) if cluster.state.has_wgmma else queue_of(own, Role.TENSOR_LOAD)
+    return bool(finished_for(clocks, own, queue) >= clocks.now[queue] - 1)
+
+
+@inlined
+def note_results(cluster: Cluster, warp: Warp, op: Op) -> None:
+    """Does what is left of `watch` while the warp lends nothing."""
+    if warp.warpgroup.chain.count:
+        end_chain(warp.warpgroup)
+    if op.watch != Watch.READS:
+        for offset in view(op.rows, op.result_count, np.int32):
+            _note_result(cluster, warp, op, warp.uses[offset // ROW_BYTES])
+
+
+@inlined
+def _note_result(cluster: Cluster, warp: Warp, op: Op, use: RegisterUse) -> None:
+    if op.watch == Watch.MOVES:
+        use.usage = Usage.IDLE
+    else:
+        note_write(cluster.state, warp.issuer.agent, use)
 
 
 @inlined

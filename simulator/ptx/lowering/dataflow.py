@@ -23,13 +23,18 @@ def watched_rows(drafts: Sequence[Draft], constants: Collection[int]) -> set[int
     return watched
 
 
+def block_starts(drafts: Sequence[Draft]) -> set[int]:
+    """Returns the pcs that a branch leads to or stands before."""
+    branches = {pc: x.code.pc for pc, x in enumerate(drafts) if isinstance(x.code, Anchor)}
+    return {*branches.values(), *(pc + 1 for pc in branches)}
+
+
 def rows_read_before_written(drafts: Sequence[Draft]) -> set[int]:
     """Returns the rows that some thread might read before it has written them.
 
     A read is safe after an unguarded write in the same basic block, or in the kernel's first.
     """
-    leaders = {x.code.pc for x in drafts if isinstance(x.code, Anchor)}
-    leaders |= {pc + 1 for pc, x in enumerate(drafts) if isinstance(x.code, Anchor)}
+    leaders = block_starts(drafts)
     first_block: set[int] = set()
     written, doubtful = first_block, set()
     for pc, draft in enumerate(drafts):

@@ -11,7 +11,7 @@ from tcsim.numerics.records import Int32s, Records
 from tcsim.numerics.routines import Routine, link
 from tcsim.ptx.engine import bulk, interpreter, memory
 from tcsim.ptx.engine.ops import ALL_LANES, ROW_BYTES, UNGUARDED, Op, OpKind, Outcome, Watch
-from tcsim.ptx.lowering import dataflow, definedness
+from tcsim.ptx.lowering import dataflow, definedness, pooling
 from tcsim.ptx.lowering.builder import as_rows
 from tcsim.ptx.lowering.drafts import ORDER_OF_SUM, Draft
 from tcsim.ptx.lowering.scopes import Anchor, Scope
@@ -82,8 +82,8 @@ class Program:
         """Returns the instructions that ran and whose bits a GPU need not match."""
         found = set()
         for pc in (outcomes & self._inexact_outcomes).nonzero()[0].tolist():
-            draft = self.drafts[pc]
-            reasons = [reason for bit, reason in _REASONS.items() if outcomes[pc] & bit]
+            draft, outcome = self.drafts[pc], int(outcomes[pc])
+            reasons = [reason for bit, reason in _REASONS.items() if outcome & bit]
             found.add(Inexact(draft.site.line, draft.site.operation, (*reasons, draft.inexact)[0]))
         return sorted(found)
 
@@ -94,9 +94,11 @@ class Program:
 
     @cached_property
     def _row_offsets(self) -> Int32s:
-        """The byte offsets of every instruction's results and sources, end to end."""
-        rows = [row for draft in self.drafts for row in (*draft.results, *draft.sources)]
-        return as_rows(rows) * np.int32(ROW_BYTES)
+        """The byte offsets of every instruction's results and sources, and of their holders."""
+        rows = as_rows([row for draft in self.drafts for row in (*draft.results, *draft.sources)])
+        holders, pooled = as_rows(range(len(self.row_names))), pooling.pooled_rows(self.drafts)
+        holders[list(pooled)] = list(pooled.values())
+        return np.stack([rows, holders[rows]]) * np.int32(ROW_BYTES)
 
     @cached_property
     def ops(self) -> Records[Op]:
@@ -112,6 +114,7 @@ class Program:
             address += row_offsets.itemsize * (len(draft.results) + len(draft.sources))
         for name, values in columns.items():
             ops.column(name)[:] = values
+        ops.column("holders")[:] = ops.column("rows") + row_offsets[0].nbytes
         return ops
 
     def _fields(self, draft: Draft) -> dict[str, int]:
@@ -129,8 +132,10 @@ class Program:
             fields["is_suspect"] = not self._suspect.isdisjoint(rows)
         if draft.guard and draft.guard.negated:
             fields["guard_inversion"] = ALL_LANES
-        if not self._watched.isdisjoint((*draft.results, *draft.sources)):
-            fields["watch"] = Watch.MOVES if draft.moves else Watch.USES
+        if not self._watched.isdisjoint(draft.results):
+            fields["watch"] = Watch.MOVES if draft.moves else Watch.WRITES
+        elif not self._watched.isdisjoint(draft.sources):
+            fields["watch"] = Watch.READS
         if isinstance(draft.code, Anchor):
             return fields | {"kind": OpKind.BRANCH, "branch_target": draft.code.pc}
         if isinstance(draft.code, Scalar):
