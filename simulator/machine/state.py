@@ -11,6 +11,7 @@ from tcsim.machine.address_space import Mapping
 from tcsim.machine.agents import AGENTS_PER_CTA
 from tcsim.machine.clocks import Clocks, clear_warp, new_clocks
 from tcsim.machine.contents import forget_written
+from tcsim.machine.deferred import Deferred
 from tcsim.machine.faults import NO_SITE
 from tcsim.machine.footprints import LINE_BYTES, STRIPE_BYTES, Footprint, empty_footprint
 from tcsim.machine.marking import clear_marks
@@ -136,6 +137,7 @@ class State(Record):
     blocks: Records[Block]  # [cta, block]
     collectors: Records[Collector]  # [cta, buffer]
     collected: Annotated[Bytes, 2]  # their contents
+    deferred: Deferred  # of tensor memory
     cta_group: int = 0  # of the first instruction that named one
     cta_group_site: int = NO_SITE
 
@@ -182,6 +184,7 @@ def new_state(target: Target, ctas: int, other_slots: int = 0) -> State:
         blocks=Records(Block, ctas * BLOCKS),
         collectors=Records(Collector, collectors),
         collected=untouched((collectors, _COLLECTOR_BYTES), np.uint8),
+        deferred=Deferred(),
         lane_addresses=np.zeros((3, WARP_SIZE), np.int64),
         hosts=np.zeros(WARP_SIZE, np.int64),
         footprint=empty_footprint(STAGING_BYTES // LINE_BYTES + 1),
@@ -212,7 +215,7 @@ def clear(state: State, warps_per_cta: int) -> None:
     erase_records(state.allocators, 0, len(state.allocators))
     erase_records(state.blocks, 0, len(state.blocks))
     erase_records(state.collectors, 0, len(state.collectors))
-    state.mbarrier_count = state.completions = state.cta_group = 0
+    state.mbarrier_count = state.completions = state.cta_group = state.deferred.count = 0
 
 
 @internal

@@ -16,7 +16,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.compiler_lock import global_compiler_lock
-from numba.extending import models, register_model
+from numba.extending import intrinsic, models, register_model
 
 from tcsim.numerics import jit, machine_code
 from tcsim.numerics.compilers import Batch
@@ -100,6 +100,20 @@ def link(routines: Iterable[Routine[..., Any]]) -> list[int]:
     with global_compiler_lock:
         found = Batch(lambda symbol: _routines[symbol].compile()).run(symbols)
         return [machine_code.load(symbol, found.__getitem__) for symbol in symbols]
+
+
+def _typed_address(context: Any, routine: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        words = [context.get_value_type(x) for x in (routine.sig.return_type, *routine.sig.args)]
+        type = ir.FunctionType(words[0], words[1:])
+        function = cgutils.get_or_insert_function(builder.module, type, routine.symbol)
+        return builder.ptrtoint(function, context.get_value_type(types.int64))
+
+    return types.int64(routine), generate
+
+
+# address_of(routine) is `Routine.address` for compiled code.
+address_of: Callable[[Routine[..., Any]], int] = intrinsic(_typed_address)
 
 
 def every_routine() -> list[Routine[..., Any]]:

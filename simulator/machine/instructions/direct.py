@@ -10,6 +10,7 @@ import numpy as np
 
 from tcsim.isa.formats import F32
 from tcsim.isa.instructions import Signs
+from tcsim.machine.deferred import Deferred
 from tcsim.machine.faults import Issuer, Operand, report_each
 from tcsim.machine.instructions.arithmetic import Arithmetic
 from tcsim.machine.transfer import Places, matrix_of
@@ -21,11 +22,13 @@ from tcsim.numerics.kernels.block_sum import MAX_INTEGER_FRACTION_BITS
 from tcsim.numerics.kernels.driver import flushes_subnormals, set_rounding
 from tcsim.numerics.kernels.plan import NEAREST_EVEN, TOWARD_ZERO, kernel_address
 from tcsim.numerics.kernels.vectors import working_lanes
-from tcsim.numerics.raw import call, start_of
-from tcsim.numerics.records import Int32s, Int64s, Record, empty
+from tcsim.numerics.raw import call, copy_bytes, same_bytes, start_of
+from tcsim.numerics.records import Int32s, Int64s, Record, caster, empty
 from tcsim.numerics.routines import routine
 
 _BAND = 16  # rows, which are a warp's share of a wgmma
+_ROOM = 64  # for the values of k in one pass, or for those of one instruction if it has more
+DEFERRED_BYTES = (256 + 256) * _ROOM * 4  # for so many rows and columns of tf32
 
 
 class Direct(Record):
@@ -35,12 +38,18 @@ class Direct(Record):
     advance: int = 0
     m: int = 0
     n: int = 0
+    k: int = 0
+    room: int = 0
+    itemsize: int = 0  # of A and B
     c_table: Int32s = empty()  # as in its `Places`
     d_table: Int32s = empty()
     # Only if A and B need not be gathered: the tables of A's runs, and of B's blocks.
     a_table: Int32s = empty()
     b_table: Int32s = empty()
     cautions: Int64s = empty()
+
+
+_direct_at = caster(Direct)
 
 
 def prepare(
@@ -61,16 +70,17 @@ def prepare(
     if holding is None or holding != _holding(c, arithmetic.n):
         return Direct()
     plan = Direct(m=arithmetic.m, n=arithmetic.n, c_table=c.table, d_table=d.table)
-    plan.cautions, operands = arithmetic.cautions, (recipe.a, recipe.b, recipe.k)
+    plan.k, plan.itemsize, plan.cautions = recipe.k, recipe.a.itemsize, arithmetic.cautions
+    operands = recipe.a, recipe.b, recipe.k
     if factors and factors[0].runs == 1 and factors[1].blocks.columns == arithmetic.n:
-        lanes = STRIP
+        lanes, plan.room = STRIP, plan.k
         plan.decode = kernel_address(planes.decode_registers, *operands, plan.m, plan.n)
         plan.a_table, plan.b_table = factors[0].table, factors[1].blocks.table
     else:
-        lanes = math.gcd(arithmetic.n, working_lanes() // 2)
-        plan.decode = kernel_address(planes.decode, *operands, lanes)
-    walk = lanes, holding, math.gcd(_rows_of(d, plan.n), _BAND), plan.n == lanes
-    plan.advance = kernel_address(direct.advance, rule, recipe.k, *walk)
+        lanes, plan.room = math.gcd(arithmetic.n, working_lanes() // 2), max(_ROOM, plan.k)
+        plan.decode = kernel_address(planes.decode, *operands, plan.room, lanes)
+    band, is_small = math.gcd(_rows_of(d, plan.n), _BAND), (plan.n, plan.k) == (lanes, plan.room)
+    plan.advance = kernel_address(direct.advance, rule, plan.room, lanes, holding, band, is_small)
     return plan
 
 
@@ -114,28 +124,96 @@ def multiply(
     """
     if not plan.advance or flushes_subnormals():
         return 0
-    workspace, m, n = issuer.workspace, plan.m, plan.n
     if reads_registers(plan):
         a, b = start_of(plan.a_table), start_of(plan.b_table)
-        is_tame = call(plan.decode, (workspace, d, a, b, 0, 0, 0, 0))
+        is_tame = call(plan.decode, (issuer.workspace, d, a, b, 0, 0, 0, 0))
     else:
         a, b = matrix_of(issuer, Operand.A), matrix_of(issuer, Operand.B)
-        is_tame = call(plan.decode, (workspace, a, b, m, n, 0, 0, 0))
-    if not is_tame:
-        return 0
+        is_tame = call(plan.decode, (issuer.workspace, a, b, plan.m, plan.n, 0, 0, 0))
+    done = _advance(issuer, plan, plan.k, c, d, warps, warp_bytes) if is_tame else 0
+    if done == plan.m:
+        report_each(issuer, plan.cautions)
+    return done
+
+
+@inlined
+def _advance(
+    issuer: Issuer, plan: Direct, depth: int, c: int, d: int, warps: int, warp_bytes: int
+) -> int:
+    """Does the rest of `multiply`, for that many values of k in the workspace's planes."""
     c_table, d_table = start_of(plan.c_table) if c else 0, start_of(plan.d_table)
-    rows, done = m // warps if warps > 1 else m, 0
+    rows, done = plan.m // warps if warps > 1 else plan.m, 0
     set_rounding((TOWARD_ZERO,))
     for warp in range(warps):
         own, top = warp * warp_bytes, warp * rows
         if done == top:
-            done += call(
-                plan.advance, (workspace, c + own, c_table, d + own, d_table, top, rows, n)
-            )
+            accumulators = c + own, c_table, d + own, d_table
+            done += call(plan.advance, (issuer.workspace, *accumulators, top, rows, plan.n, depth))
     set_rounding((NEAREST_EVEN,))
-    if done < m:
-        # Where C is still whole, the general product starts again from the first row.
-        replaces_c = c == d and plan.c_table[0] == plan.d_table[0]
-        return done if replaces_c else 0
-    report_each(issuer, plan.cautions)
-    return m
+    # Where C is still whole, the general product starts again from the first row.
+    replaces_c = c == d and plan.c_table[0] == plan.d_table[0]
+    return done if done == plan.m or replaces_c else 0
+
+
+@inlined
+def can_wait(deferred: Deferred, plan: Direct) -> bool:
+    """Returns whether a product in place may be deferred, since it will have nothing to report."""
+    is_silent = plan.advance != 0 and len(plan.cautions) == 0 and not flushes_subnormals()
+    return is_silent and len(deferred.operands) != 0
+
+
+@inlined
+def can_join(deferred: Deferred, issuer: Issuer, plan: Direct, adds: bool) -> bool:
+    """Returns whether a product can go in one pass with those that wait, of which some do."""
+    first, table = _direct_at(deferred.direct), plan.d_table
+    is_alike = first.decode == plan.decode and first.advance == plan.advance and first.n == plan.n
+    has_room = (deferred.count + 1) * plan.k <= plan.room
+    if not (adds and is_alike and has_room and deferred.issuer == issuer.location):
+        return False
+    size = 4 * len(table)
+    return first.m == plan.m and same_bytes(start_of(first.d_table), start_of(table), size)
+
+
+@inlined
+def defer(deferred: Deferred, issuer: Issuer, plan: Direct, adds: bool) -> None:
+    """Keeps the workspace's A and B for later."""
+    if not deferred.count:
+        deferred.direct, deferred.adds = plan.location, adds
+    a, b, end = _kept_operands(deferred, deferred.count)
+    copy_bytes(a, matrix_of(issuer, Operand.A), b - a)
+    copy_bytes(b, matrix_of(issuer, Operand.B), end - b)
+    deferred.count += 1
+
+
+@inlined
+def recall(deferred: Deferred, issuer: Issuer, index: int) -> bool:
+    """Puts a product's A and B back in the workspace, and returns whether it adds C."""
+    a, b, end = _kept_operands(deferred, index)
+    copy_bytes(matrix_of(issuer, Operand.A), a, b - a)
+    copy_bytes(matrix_of(issuer, Operand.B), b, end - b)
+    return deferred.adds or index > 0
+
+
+@inlined
+def _kept_operands(deferred: Deferred, index: int) -> tuple[int, int, int]:
+    """Returns the addresses of a product's A, of its B, and of the end of that."""
+    plan = _direct_at(deferred.direct)
+    a_bytes, b_bytes = plan.m * plan.k * plan.itemsize, plan.k * plan.n * plan.itemsize
+    a = start_of(deferred.operands) + index * (a_bytes + b_bytes)
+    return a, a + a_bytes, a + a_bytes + b_bytes
+
+
+@routine
+def multiply_deferred(
+    deferred: Deferred, issuer: Issuer, storage: int, warps: int = 1, warp_bytes: int = 0
+) -> int:
+    """Does `multiply` for all waiting products. Each is left to do from the row that it returns."""
+    plan = _direct_at(deferred.direct)
+    if flushes_subnormals():
+        return 0
+    for index in range(deferred.count):
+        a, b, _ = _kept_operands(deferred, index)
+        if not call(plan.decode, (issuer.workspace, a, b, plan.m, plan.n, index * plan.k, 0, 0)):
+            return 0
+    c = storage if deferred.adds else 0
+    return _advance(issuer, plan, deferred.count * plan.k, c, storage, warps, warp_bytes)

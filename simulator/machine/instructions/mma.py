@@ -9,6 +9,7 @@ from tcsim.isa.instructions import Mma
 from tcsim.isa.targets import Target
 from tcsim.machine import transfer
 from tcsim.machine.causes import assumption
+from tcsim.machine.deferred import Deferred
 from tcsim.machine.faults import Issuer, Operand, report
 from tcsim.machine.fragments import (
     IN_ARRAYS,
@@ -174,6 +175,17 @@ def accumulate(
     warp_bytes = registers.warp_bytes or part.result.warp_bytes
     done = direct.multiply(issuer, part.direct, c, d, plan.warps, warp_bytes)
     return done == plan.arithmetic.m or _finish(issuer, plan, part, registers, adds, done) != 0
+
+
+@routine
+def finish_deferred(
+    deferred: Deferred, issuer: Issuer, plan: Plan, registers: RegisterAddresses
+) -> None:
+    """Runs the products that wait, as `deferred.finish` asks."""
+    part, storage = plan.parts[0], registers.addresses[Operand.D]
+    done = direct.multiply_deferred(deferred, issuer, storage, plan.warps, registers.warp_bytes)
+    for index in range(deferred.count if done < plan.arithmetic.m else 0):
+        _finish(issuer, plan, part, registers, direct.recall(deferred, issuer, index), done)
 
 
 @routine

@@ -5,9 +5,10 @@ import numpy as np
 from tcsim.isa.evidence import EMULATORS
 from tcsim.isa.formats import F32
 from tcsim.isa.targets import WARPGROUP_WARPS
-from tcsim.machine import clocks, regions
+from tcsim.machine import clocks, deferred, regions
 from tcsim.machine.agents import PIPELINED, Role, queue_of
 from tcsim.machine.causes import Cause, assumption
+from tcsim.machine.deferred import Deferred
 from tcsim.machine.faults import Access, Issuer, Operand, is_stopped, report, report_each
 from tcsim.machine.instructions import arithmetic, direct, tensor_moves
 from tcsim.machine.instructions.cta_groups import check_group, record_group
@@ -18,7 +19,7 @@ from tcsim.machine.state import COLLECTORS, State
 from tcsim.machine.transfer import SPARE, matrix_of, negate
 from tcsim.numerics.jit import inlined, internal
 from tcsim.numerics.raw import copy_bytes, peek, poke, same_bytes, start_of, view
-from tcsim.numerics.routines import routine
+from tcsim.numerics.routines import address_of, routine
 
 # PTX ISA, "Pipelined tcgen05 Instructions": an MMA follows all of these in issue order.
 _FOLLOWS = sum(1 << role for role in PIPELINED)
@@ -42,7 +43,11 @@ _COPIES_DIFFER = assumption(
 @routine
 def run(state: State, issuer: Issuer, plan: Plan, adds: bool) -> None:
     """Issues one MMA. It adds the old D only if `adds`."""
-    queue = queue_of(issuer.agent, Role.MMA)
+    queue, waiting = queue_of(issuer.agent, Role.MMA), state.deferred
+    is_plain = not plan.shifts_a and len(plan.d_quarters) == 0
+    may_wait = is_plain and direct.can_wait(waiting, plan.direct)
+    if waiting.count and not (may_wait and direct.can_join(waiting, issuer, plan.direct, adds)):
+        deferred.finish(waiting)
     report_each(issuer, plan.cautions)
     _check(state, issuer, plan, adds, queue)
     if is_stopped(issuer):
@@ -57,6 +62,12 @@ def run(state: State, issuer: Issuer, plan: Plan, adds: bool) -> None:
     if differing != Operand.NONE:
         report(issuer, _COPIES_DIFFER, operand=differing)
         multiplied = _multiply_by_quarters(state, issuer, plan, adds)
+    elif may_wait:
+        _modify_inputs(issuer, plan)
+        finisher = address_of(_finish_deferred)
+        deferred.leave_to(waiting, finisher, issuer, plan.location, state.location)
+        direct.defer(waiting, issuer, plan.direct, adds)
+        multiplied = is_stored = True
     else:
         _modify_inputs(issuer, plan)
         storage = regions.storage_of(state, issuer, plan.new_d)
@@ -78,6 +89,15 @@ def run(state: State, issuer: Issuer, plan: Plan, adds: bool) -> None:
         regions.doubt_upper_halves(state, issuer, plan.new_d)
     if plan.shifts_a:
         tensor_moves.start_copy(state, issuer, plan.shift)
+
+
+@routine
+def _finish_deferred(waiting: Deferred, issuer: Issuer, plan: Plan, state: State) -> None:
+    """Runs the products that wait, as `deferred.finish` asks."""
+    done = direct.multiply_deferred(waiting, issuer, regions.storage_of(state, issuer, plan.new_d))
+    for index in range(waiting.count if done < plan.arithmetic.m else 0):
+        if _multiply(state, issuer, plan, direct.recall(waiting, issuer, index), done):
+            regions.scatter(state, issuer, matrix_of(issuer, Operand.D), plan.new_d)
 
 
 @internal

@@ -1,4 +1,4 @@
-"""wgmma.mma_async. The result is computed at once; whatever could tell is a finding."""
+"""wgmma.mma_async. It takes effect at once; whatever could tell is a finding."""
 
 from functools import lru_cache
 from typing import NamedTuple
@@ -9,13 +9,14 @@ from tcsim.fragments.lookup import in_shared
 from tcsim.isa.instructions import Mma
 from tcsim.isa.smem_descriptor import SmemDescriptor
 from tcsim.isa.targets import Target
-from tcsim.machine import regions
+from tcsim.machine import deferred, regions
 from tcsim.machine.agents import wgmma_queue_of
 from tcsim.machine.causes import Cause
 from tcsim.machine.clocks import end_stamp
+from tcsim.machine.deferred import Deferred
 from tcsim.machine.faults import Access, Issuer, Operand, is_stopped, report
 from tcsim.machine.fragments import IN_ARRAYS, Placement
-from tcsim.machine.instructions import mma
+from tcsim.machine.instructions import direct, mma
 from tcsim.machine.instructions.memory_operands import (
     MemoryOperand,
     check_reads,
@@ -38,7 +39,7 @@ from tcsim.machine.transfer import matrix_of, negate, signs_of
 from tcsim.numerics.jit import inlined, internal
 from tcsim.numerics.raw import copy_bytes, part, same_bytes, start_of
 from tcsim.numerics.records import Int32s, Record, Records
-from tcsim.numerics.routines import routine
+from tcsim.numerics.routines import address_of, routine
 
 _UNFENCED = Cause(
     Rule.MISSING_WGMMA_FENCE,
@@ -88,13 +89,20 @@ class Warpgroup(Record):
     uses: Records[RegisterUse]  # [warp, register]; a `Machine` has those of the first warp only
     uses_per_warp: int
     chain: Chain
+    deferred: Deferred  # some of the chain's products
 
 
 def new_warpgroup(
     registers: mma.RegisterAddresses, uses: Records[RegisterUse], uses_per_warp: int
 ) -> Warpgroup:
     chain = Chain(rows=np.zeros(uses_per_warp, np.int32))
-    return Warpgroup(registers=registers, uses=uses, uses_per_warp=uses_per_warp, chain=chain)
+    return Warpgroup(
+        registers=registers,
+        uses=uses,
+        uses_per_warp=uses_per_warp,
+        chain=chain,
+        deferred=Deferred(),
+    )
 
 
 @lru_cache(maxsize=1024)
@@ -134,19 +142,27 @@ def _tile(
 def run(state: State, issuer: Issuer, plan: Plan, warpgroup: Warpgroup, adds: bool) -> None:
     """Issues one wgmma for the issuer's four warps. It adds C only if `adds`."""
     queue, product, registers = wgmma_queue_of(issuer.agent), plan.product, warpgroup.registers
+    only, waiting = product.parts[0], warpgroup.deferred
+    may_wait = plan.can_chain and direct.can_wait(waiting, only.direct)
     if not _continues(warpgroup.chain, plan):
         end_chain(warpgroup)
+    elif waiting.count and not (may_wait and direct.can_join(waiting, issuer, only.direct, adds)):
+        deferred.finish(waiting)
     _check_registers(state, issuer, plan, warpgroup)
     check_reads(state, issuer, plan.tiles, queue, 0)
     if is_stopped(issuer):
         return
-    mma.gather_inputs(issuer, product, product.parts[0], registers)
+    mma.gather_inputs(issuer, product, only, registers)
     negate(matrix_of(issuer, Operand.A), plan.register_a_bytes, plan.register_a_signs)
     for index in range(len(plan.tiles)):
         tile = plan.tiles[index]
         regions.gather(state, issuer, tile.region, matrix_of(issuer, tile.operand))
         negate(matrix_of(issuer, tile.operand), tile.size, tile.signs)
-    if not mma.accumulate(issuer, product, product.parts[0], registers, adds):
+    if may_wait:
+        finisher = address_of(mma.finish_deferred)
+        deferred.leave_to(waiting, finisher, issuer, product.location, registers.location)
+        direct.defer(waiting, issuer, only.direct, adds)
+    elif not mma.accumulate(issuer, product, only, registers, adds):
         return
     record_reads(state, issuer, plan.tiles, queue)
     _lend_registers(state, issuer, plan, warpgroup, queue)
@@ -162,7 +178,8 @@ def _continues(chain: Chain, plan: Plan) -> bool:
 
 @routine
 def end_chain(warpgroup: Warpgroup) -> None:
-    """Brings the uses of the warpgroup's registers up to date, so that others may look at them."""
+    """Brings the warpgroup's registers and their uses up to date, so that others may look."""
+    deferred.finish(warpgroup.deferred)
     chain = warpgroup.chain
     if chain.owed_stamp:
         for first in range(0, len(warpgroup.uses), warpgroup.uses_per_warp):

@@ -31,11 +31,11 @@ from tcsim.numerics.kernels.vectors import (
 
 def advance(
     rule: BlockSum,
-    depth: int,
+    room: int,
     lanes: int,
     holding: Holding,
     band: int,
-    has_one_panel: bool,
+    is_small: bool,
     workspace: Value,
     c_storage: Value,
     c_table: Value,
@@ -44,19 +44,21 @@ def advance(
     top: Value,
     rows: Value,
     columns: Value,
+    depth: Value,
 ) -> Value:
     """Multiplies A's rows from `top` on, `band` at a time, and returns how many it has done.
 
     It stops at the first band whose C is not tame, or whose sums may have overflowed, and leaves
-    that C in D's place. There is no C if `c_table` is zero.
+    that C in D's place. There is no C if `c_table` is zero. A product that `is_small` has one
+    panel, and fills the planes' `room`.
     """
-    if has_one_panel:  # which LLVM can then make the most of
-        columns = columns.like(lanes)
+    if is_small:  # which LLVM can then make the most of
+        columns, depth = columns.like(lanes), depth.like(room)
     builder, has_c = workspace.builder, c_table > 0
     c = Accumulators(holding, c_storage, c_table, columns, lanes)
     d = Accumulators(holding, d_storage, d_table, columns, lanes)
 
-    done, starts = Variable(rows.like(0)), (0, rows.like(depth), rule.block_size)
+    done, starts = Variable(rows.like(0)), (0, depth, rule.block_size)
 
     def saved(row: Value, column: Value) -> Value:
         return workspace + ws.CHAIN + (column * band + row * lanes) * 4
@@ -65,7 +67,7 @@ def advance(
         return workspace + ws.TOTAL + (start // rule.block_size * band + row) * lanes
 
     with loop(0, rows, band) as first, builder.if_then(done.get().equals(first).ir, likely=True):
-        factors = Band(workspace, top + first, band, depth, lanes)
+        factors = Band(workspace, top + first, band, room, lanes)
         magnitudes, adder = Magnitudes(builder, lanes), _Adder(rule, workspace, lanes)
         with loop(0, columns, lanes) as column:
             with loop(*starts) as start:

@@ -52,7 +52,8 @@ def kernel_address(emit: Callable[..., Value | None], *constants: Any) -> int:
 
     def compiled(symbol: str) -> MachineCode:
         module, used = machine_code.new_module(), len(signature(emit).parameters) - len(constants)
-        function = ir.Function(module, ir.FunctionType(I64, [I64] * KERNEL_ARGUMENTS), symbol)
+        words = [I64] * max(used, KERNEL_ARGUMENTS)
+        function = ir.Function(module, ir.FunctionType(I64, words), symbol)
         function.attributes.alignstack = CACHE_LINE_BYTES  # or a spilt vector may straddle lines
         builder = ir.IRBuilder(function.append_basic_block())
         result = emit(*constants, *(Value(builder, x) for x in function.args[:used]))

@@ -41,22 +41,27 @@ def decode(
     a_format: Format,
     b_format: Format,
     depth: int,
+    room: int,
     lanes: int,
     workspace: Value,
     a: Value,
     b: Value,
     rows: Value,
     columns: Value,
+    start: Value,
 ) -> Value:
-    """Decodes a row-major A and B, in panels of `lanes` columns. Returns whether both are tame."""
+    """Decodes a row-major A and B, in panels of `lanes` columns. Returns whether both are tame.
+
+    The planes have `room` for so many values of k, of which these take `depth` from `start` on.
+    """
     planes, rows_of_b = _Decoder(workspace, a_format, b_format), max(_AT_ONCE // lanes, 1)
-    with loop(0, rows * depth, GROUP * depth) as index:
-        planes.put_group(index, _elements(a, a_format, index, GROUP * depth))
+    with loop(0, rows, GROUP) as row:
+        planes.put_group(row, start, room, _elements(a, a_format, row * depth, GROUP * depth))
     with loop(0, columns, lanes) as column, loop(0, b.like(depth), rows_of_b) as k:
         parts = [
             _elements(b, b_format, (k + x) * columns + column, lanes) for x in range(rows_of_b)
         ]
-        planes.put_in_b(column * depth + k * lanes, joined(parts))
+        planes.put_in_b(column * room + (start + k) * lanes, joined(parts))
     return planes.are_tame()
 
 
@@ -71,16 +76,16 @@ def decode_registers(
     a_runs: Value,
     b_blocks: Value,
 ) -> Value:
-    """Does `decode` for operands in a kernel's registers, in panels of one strip.
+    """Does `decode` for operands in a kernel's registers, with panels of a strip and no spare room.
 
     `a_runs` and `b_blocks` are the addresses of the tables of A's `Places` and of B's `Blocks`.
     """
     planes, size = _Decoder(workspace, a_format, b_format), a_format.itemsize
     in_a_run = 4 * _RUN_WORDS // size
-    for index in range(0, rows * depth, GROUP * depth):
-        runs = range(index // in_a_run, (index + GROUP * depth) // in_a_run)
+    for row in range(0, rows, GROUP):
+        runs = range(row * depth // in_a_run, (row + GROUP) * depth // in_a_run)
         words = [place_of(registers, a_runs, x).load(I64, _RUN_WORDS).to(I32) for x in runs]
-        planes.put_group(workspace.like(index), joined(words).bitcast(INTEGER_OF_BYTES[size]))
+        planes.put_group(row, 0, depth, joined(words).bitcast(INTEGER_OF_BYTES[size]))
     for column, k in product(range(0, columns, STRIP), range(0, depth, in_a_run)):
         entries = b_blocks + (k // in_a_run * columns + column) * 4
         block = rows_of_block(registers, entries, size, in_runs=True)
@@ -96,27 +101,28 @@ class _Decoder:
         self._workspace, self._a_format, self._b_format = workspace, a_format, b_format
         self._wild = Variable(constant(workspace.builder, I16, 0, _AT_ONCE))
 
-    def put_group(self, index: Value, bits: Value) -> None:
-        """Decodes GROUP whole rows of A, given the index of their first element."""
-        planes, depth = self._workspace + ws.A, bits.lanes // GROUP
-        exponents = self._put_values(planes, index, bits, self._a_format).to(I32, unsigned=True)
-        rows = (exponents.pick(range(x * depth, (x + 1) * depth)) << 8 * x for x in range(GROUP))
-        (planes + ws.EXPONENT + index).store(reduce(or_, rows))
+    def put_group(self, first_row: Value | int, start: Value | int, room: int, bits: Value) -> None:
+        """Decodes GROUP rows of A, whose bits are given end to end."""
+        planes = self._workspace + ws.A
+        values, exponents = self._split(bits, self._a_format)
+        for row, in_row in enumerate(values.cut(GROUP)):
+            (planes + ws.VALUE + first_row * (4 * room) + start * 4 + row * room * 4).store(in_row)
+        by_row = enumerate(exponents.to(I32, unsigned=True).cut(GROUP))
+        words = reduce(or_, (in_row << 8 * row for row, in_row in by_row))
+        (planes + ws.EXPONENT + first_row * room + start * GROUP).store(words)
 
     def put_in_b(self, index: Value | int, bits: Value) -> None:
         planes = self._workspace + ws.B
-        exponents = self._put_values(planes, index, bits, self._b_format)
+        values, exponents = self._split(bits, self._b_format)
+        (planes + ws.VALUE + index * 4).store(values)
         repeated = exponents.pick(lane // GROUP for lane in range(GROUP * bits.lanes))
         (planes + ws.EXPONENT + index * GROUP).store(repeated)
 
-    def _put_values(self, planes: Value, index: Value | int, bits: Value, format: Format) -> Value:
-        """Stores the values of some elements, and returns their exponents."""
+    def _split(self, bits: Value, format: Format) -> tuple[Value, Value]:
         values, exponents, tame = _split(bits, format)
-        (planes + ws.VALUE + index * 4).store(values)
-        for first in range(0, bits.lanes, _AT_ONCE):
-            some = tame.pick(range(first, first + _AT_ONCE))
+        for some in tame.cut(bits.lanes // _AT_ONCE):
             self._wild.set(self._wild.get() | (~some).to(I16))
-        return exponents
+        return values, exponents
 
     def are_tame(self) -> Value:
         return self._wild.get().equals(0).all().to(I64, unsigned=True)
@@ -149,17 +155,17 @@ def _split(raw: Value, format: Format) -> tuple[Value, Value, Value]:
 class Band:
     """Reads the decoded factors of `rows` rows of A from `first` on, against a panel of B."""
 
-    def __init__(self, workspace: Value, first: Value, rows: int, depth: int, lanes: int) -> None:
-        self._workspace, self._rows, self._depth, self._lanes = workspace, rows, depth, lanes
-        self._values = workspace + (ws.A + ws.VALUE) + first * (depth * 4)
-        self._exponents = workspace + (ws.A + ws.EXPONENT) + first * depth
+    def __init__(self, workspace: Value, first: Value, rows: int, room: int, lanes: int) -> None:
+        self._workspace, self._rows, self._room, self._lanes = workspace, rows, room, lanes
+        self._values = workspace + (ws.A + ws.VALUE) + first * (room * 4)
+        self._exponents = workspace + (ws.A + ws.EXPONENT) + first * room
 
     def _word(self, words: Value, index: int, element: Type) -> Value:
         return (words + index * 4).load(element, 0).spread(self._lanes)
 
     def _panel(self, plane: int, column: Value, start: Value) -> Value:
         # LLVM would otherwise keep a pointer for each k, and run out of registers.
-        offset = (column * self._depth + start * self._lanes) * 4
+        offset = (column * self._room + start * self._lanes) * 4
         return (self._workspace + (ws.B + plane) + offset).opaque()
 
     def products(self, row: Value, column: Value, start: Value, count: int) -> Iterator[Value]:
@@ -167,10 +173,10 @@ class Band:
 
         They are exact, because no input has over 11 significant bits.
         """
-        a = (self._values + (row * self._depth + start) * 4).opaque()
+        a = (self._values + (row * self._room + start) * 4).opaque()
         b = self._panel(ws.VALUE, column, start)
         for k in range(count):
-            left = joined([self._word(a, x * self._depth + k, FLOAT) for x in range(GROUP)])
+            left = joined([self._word(a, x * self._room + k, FLOAT) for x in range(GROUP)])
             yield left * joined([(b + k * self._lanes * 4).load(FLOAT, self._lanes)] * GROUP)
 
     def largest_exponents(self, column: Value, start: Value, count: int, floor: int) -> Value:
@@ -182,7 +188,7 @@ class Band:
         b, firsts = self._panel(ws.EXPONENT, column, start), range(0, self._rows // GROUP)
         largest = constant(a.builder, I8, floor + 2 * _BIAS, self._rows * self._lanes)
         for k in range(count):
-            left = joined([self._word(a, x * self._depth + k, I32) for x in firsts])
+            left = joined([self._word(a, x * self._room + k, I32) for x in firsts])
             right = joined([(b + k * self._lanes * 4).load(I32, self._lanes)] * len(firsts))
             sums = left.bitcast(I8).intrinsic("sadd.sat", right.bitcast(I8))
             largest = largest.max(sums).pinned()

@@ -160,6 +160,7 @@ def _reset(cluster: Cluster) -> None:
 def _reset_warp(cluster: Cluster, warp: Warp) -> None:
     for row in cluster.rows_to_clear:
         erase(register(warp, row))
+    warp.warpgroup.deferred.count = 0
     end_chain(warp.warpgroup)
     for row in cluster.watched_rows:
         warp.uses[row].usage = Usage.IDLE

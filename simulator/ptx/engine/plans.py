@@ -7,8 +7,10 @@ prepares the plan, and the instruction runs again.
 import numpy as np
 
 from tcsim.isa.targets import WARP_SIZE
+from tcsim.machine import deferred
+from tcsim.machine.marking import settle_all
 from tcsim.numerics.jit import inlined, internal
-from tcsim.numerics.raw import copy_bytes, mixed, same_bytes, start_of, untouched
+from tcsim.numerics.raw import copy_bytes, erase, mixed, same_bytes, start_of, untouched
 from tcsim.numerics.routines import routine
 from tcsim.ptx.engine.cluster import PLAN_KEY_WORDS, Cluster, Pause, Plans, Warp
 from tcsim.ptx.engine.operands import has_lane, register
@@ -60,6 +62,17 @@ def add(plans: Plans, address: int) -> None:
     plans.addresses[plans.count] = address
     plans.buckets[_bucket_for_key(plans)] = plans.count + 1
     plans.count += 1
+
+
+@routine
+def forget_all(cluster: Cluster) -> None:
+    """Empties the table, and does all that was put off and needs a plan, so they can be freed."""
+    cluster.plans.count = 0
+    erase(cluster.plans.buckets)
+    settle_all(cluster.state.shadow)
+    deferred.finish(cluster.state.deferred)
+    for index in range(len(cluster.warps)):
+        deferred.finish(cluster.warps[index].warpgroup.deferred)
 
 
 @routine

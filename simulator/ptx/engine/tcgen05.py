@@ -3,7 +3,7 @@
 from tcsim.fragments.spaces import LANES
 from tcsim.isa.evidence import Evidence
 from tcsim.isa.targets import WARP_SIZE
-from tcsim.machine import clocks
+from tcsim.machine import clocks, deferred
 from tcsim.machine.agents import Role, queue_of
 from tcsim.machine.causes import Cause, assumption, illegal
 from tcsim.machine.faults import report
@@ -89,6 +89,7 @@ def copy(cluster: Cluster, warp: Warp, op: Copy, active: int) -> int:
     """Issues a cp or a shift for each thread that runs it."""
     if not has_plans(cluster, warp, op.operands, active):
         return active
+    deferred.finish(cluster.state.deferred)
     for lane in range(WARP_SIZE):
         if has_lane(active, lane):
             plan = _copy_plan_at(plan_for(cluster, warp, op.operands, lane))
@@ -107,6 +108,7 @@ def move(cluster: Cluster, warp: Warp, op: Move, active: int) -> int:
     _check_address(warp, op.address.rows[0])
     state, queue = cluster.state, queue_of(warp.issuer.agent, Role.TENSOR_LOAD)
     stamp = state.clocks.now[queue]
+    deferred.finish(state.deferred)
     tensor_moves.run_move(state, warp.issuer, _move_plan_at(found), op.places, warp.registers)
     for row in op.results:
         lend(warp.uses[row], Usage.RESULT, queue, stamp, warp.pc, 0)

@@ -6,11 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from tcsim.isa.errors import InvalidOperand
-from tcsim.isa.targets import WARP_SIZE, WARPGROUP_WARPS
+from tcsim.isa.targets import WARP_SIZE, WARPGROUP_WARPS, Feature
 from tcsim.machine.address_space import RANK_SHIFT
 from tcsim.machine.agents import AGENTS_PER_CTA
+from tcsim.machine.deferred import Deferred
 from tcsim.machine.faults import FaultLog, Issuer, new_log
 from tcsim.machine.footprints import LINE_BYTES
+from tcsim.machine.instructions.direct import DEFERRED_BYTES
 from tcsim.machine.instructions.mma import RegisterAddresses, new_addresses
 from tcsim.machine.instructions.wgmma import new_warpgroup
 from tcsim.machine.registers import RegisterUse
@@ -86,6 +88,7 @@ class ClusterMemory:
         self._taints = untouched((count, rows), np.int64)
         self._issuers: list[Issuer] = []
         self._workspace = 0
+        self._deferred: list[Deferred] = []
         state, agents = self._new_state(), geometry.ctas * AGENTS_PER_CTA
         self._own_registers = tuple(x for x in program.special_rows if x.startswith(PER_CLUSTER))
         self.cluster = Cluster(
@@ -136,6 +139,9 @@ class ClusterMemory:
         cluster.declared, cluster.handovers = table_of(launch.unwritten), handovers
         cluster.instruction_limit = launch.instruction_limit
         cluster.is_replayed = launch.on_start is not None
+        if cluster.is_replayed:  # which looks at each product's result at once
+            for deferred in self._deferred:
+                deferred.operands = deferred.operands[:0]
         cluster.follows_a_kernel = launch.earlier_output is not None
 
     def start(self, clusters: range) -> None:
@@ -162,8 +168,14 @@ class ClusterMemory:
         own = geometry.addressable(program.special_rows)
         state.shared_start, state.shared_end = own.start, own.stop
         state.local_bytes = program.local_bytes
+        if program.target.has(Feature.TENSOR_MEMORY):
+            self._make_room_in(state.deferred)
         state.shadow.footprints_last = True  # the program and `plans` hold them
         return state
+
+    def _make_room_in(self, deferred: Deferred) -> None:
+        deferred.operands = untouched((DEFERRED_BYTES,), np.uint8)
+        self._deferred.append(deferred)
 
     def _new_flags(self, state: State) -> Flags:
         geometry = self.shape.geometry
@@ -196,6 +208,8 @@ class ClusterMemory:
                 self._issuers.append(group_issuer)
                 uses = self._uses.part(index * rows, WARPGROUP_WARPS * rows)
                 warpgroup = new_warpgroup(addresses, uses, rows)
+                if rows and self.shape.program.target.has(Feature.WARPGROUP_MMA):
+                    self._make_room_in(warpgroup.deferred)
             lanes = (1 << min(geometry.threads - number * WARP_SIZE, WARP_SIZE)) - 1
             warp = Warp(
                 index=index,

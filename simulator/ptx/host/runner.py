@@ -11,7 +11,6 @@ from tcsim.isa.errors import Error
 from tcsim.machine.causes import Notice
 from tcsim.machine.footprints import LINE_BYTES
 from tcsim.machine.instructions import allocation
-from tcsim.machine.marking import settle_all
 from tcsim.machine.rules import Rule
 from tcsim.numerics.records import Record
 from tcsim.ptx.engine import interpreter, plans
@@ -192,9 +191,7 @@ class Runner:
                 self._stop(refusal(drafts[first].site, error))
                 return
         if table.count == plans.CAPACITY:
-            table.count = 0
-            table.buckets.fill(0)
-            settle_all(self._cluster.state.shadow)
+            plans.forget_all(self._cluster)
             self._memory.plans.clear()
         self._memory.plans.append(plan)
         plans.add(table, plan.location)
