@@ -164,6 +164,9 @@ bit_count: Callable[[int], int] = _counting("ctpop")
 _memcmp = types.ExternalFunction("memcmp", types.intc(types.intp, types.intp, types.intp))
 _memchr = types.ExternalFunction("memchr", types.intp(types.intp, types.intc, types.intp))
 
+# processor_microseconds() is C's clock, which POSIX counts in that unit.
+processor_microseconds: Callable[[], int] = types.ExternalFunction("clock", types.long_())
+
 _MIXER = 0x2545F4914F6CDD1D
 
 

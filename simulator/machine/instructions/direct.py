@@ -36,6 +36,7 @@ class Direct(Record):
 
     decode: int = 0
     advance: int = 0
+    needs_rounding_mode: bool = False
     m: int = 0
     n: int = 0
     k: int = 0
@@ -81,6 +82,7 @@ def prepare(
         plan.decode = kernel_address(planes.decode, *operands, plan.room, lanes)
     band, is_small = math.gcd(_rows_of(d, plan.n), _BAND), (plan.n, plan.k) == (lanes, plan.room)
     plan.advance = kernel_address(direct.advance, rule, plan.room, lanes, holding, band, is_small)
+    plan.needs_rounding_mode = direct.needs_rounding_mode(rule, is_small)
     return plan
 
 
@@ -143,13 +145,15 @@ def _advance(
     """Does the rest of `multiply`, for that many values of k in the workspace's planes."""
     c_table, d_table = start_of(plan.c_table) if c else 0, start_of(plan.d_table)
     rows, done = plan.m // warps if warps > 1 else plan.m, 0
-    set_rounding((TOWARD_ZERO,))
+    if plan.needs_rounding_mode:
+        set_rounding((TOWARD_ZERO,))
     for warp in range(warps):
         own, top = warp * warp_bytes, warp * rows
         if done == top:
             accumulators = c + own, c_table, d + own, d_table
             done += call(plan.advance, (issuer.workspace, *accumulators, top, rows, plan.n, depth))
-    set_rounding((NEAREST_EVEN,))
+    if plan.needs_rounding_mode:
+        set_rounding((NEAREST_EVEN,))
     # Where C is still whole, the general product starts again from the first row.
     replaces_c = c == d and plan.c_table[0] == plan.d_table[0]
     return done if done == plan.m or replaces_c else 0

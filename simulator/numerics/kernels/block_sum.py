@@ -138,7 +138,7 @@ def finish_tame(rule: BlockSum, products: Value, c: Value, top: Value) -> Value:
         bits = (products + aligned_c.to(I32)).to(FLOAT).bitcast()
     else:
         sign, magnitude = _add(rule, products, aligned_c)
-        bits = _truncated(rule, magnitude) | sign
+        bits = truncated(magnitude, _overflows(rule)) | sign
     kept = bits & -1 << F32.fraction_bits - rule.result_bits
     return kept.bitcast() * power_of_two(top - rule.fraction_bits)
 
@@ -152,7 +152,7 @@ def _finish_toward_zero(rule: BlockSum, products: Value, c: Value, top: Value) -
     shift = (rule.fraction_bits - top).max(-2 * F32.bias).min(2 * F32.bias)
     half = shift.shift_signed(1)
     sign, magnitude = _add(rule, products, c * power_of_two(half) * power_of_two(shift - half))
-    bits, one = _truncated(rule, magnitude), 1 << F32.fraction_bits
+    bits, one = truncated(magnitude, _overflows(rule)), 1 << F32.fraction_bits
     field = (bits >> F32.fraction_bits) + (top - rule.fraction_bits)
     significand = (bits & one - 1 | one) >> (1 - field).max(0).min(31)
     finite = significand + ((field - 1).max(0) << F32.fraction_bits)
@@ -192,7 +192,7 @@ def _add(rule: BlockSum, products: Value, aligned_c: Value) -> tuple[Value, Valu
     return sign << 31, (total ^ sign) - sign
 
 
-def _truncated(rule: BlockSum, magnitude: Value) -> Value:
+def truncated(magnitude: Value, may_have_32_bits: bool = False) -> Value:
     """Returns the bits of the magnitude as an f32, rounded toward zero."""
     # With the bit after the 24th cleared, the conversion's round-to-nearest goes toward zero.
-    return (magnitude & ~(magnitude >> 24)).to(FLOAT, unsigned=_overflows(rule)).bitcast()
+    return (magnitude & ~(magnitude >> 24)).to(FLOAT, unsigned=may_have_32_bits).bitcast()

@@ -1,7 +1,7 @@
 """The kernel of a direct product: one instruction, which updates its accumulators where they lie.
 
 It takes only tame values (see `workspace`), as `planes` has decoded them, and leaves all others to
-the kernels of `plan`. It sums as `block_sum` does, but the CPU must round toward zero, so that a
+the kernels of `plan`. It sums as `block_sum` does. Mostly the CPU must round toward zero, so that a
 plain conversion rounds each block.
 """
 
@@ -14,7 +14,7 @@ from tcsim.isa.formats import F32
 from tcsim.numerics.arithmetic import BlockSum
 from tcsim.numerics.kernels import workspace as ws
 from tcsim.numerics.kernels.accumulators import GROUP, Accumulators, Holding, Magnitudes
-from tcsim.numerics.kernels.block_sum import floor_of, largest_sum, terms_in_a_sum
+from tcsim.numerics.kernels.block_sum import floor_of, largest_sum, terms_in_a_sum, truncated
 from tcsim.numerics.kernels.planes import Band, binades_of
 from tcsim.numerics.kernels.vectors import (
     DOUBLE,
@@ -27,6 +27,11 @@ from tcsim.numerics.kernels.vectors import (
     constant,
     loop,
 )
+
+
+def needs_rounding_mode(rule: BlockSum, is_small: bool) -> bool:
+    """Returns whether the CPU must round toward zero. For a small product that costs more."""
+    return not is_small or terms_in_a_sum(rule) < rule.block_size
 
 
 def advance(
@@ -68,7 +73,7 @@ def advance(
 
     with loop(0, rows, band) as first, builder.if_then(done.get().equals(first).ir, likely=True):
         factors = Band(workspace, top + first, band, room, lanes)
-        magnitudes, adder = Magnitudes(builder, lanes), _Adder(rule, workspace, lanes)
+        magnitudes, adder = Magnitudes(builder, lanes), _Adder(rule, is_small, workspace, lanes)
         with loop(0, columns, lanes) as column:
             with loop(*starts) as start:
                 block = column, start, rule.block_size
@@ -95,8 +100,8 @@ def advance(
 class _Adder:
     """Emits the steps of a `BlockSum`, and watches for sums that 32 bits may not have held."""
 
-    def __init__(self, rule: BlockSum, workspace: Value, lanes: int) -> None:
-        self._rule = rule
+    def __init__(self, rule: BlockSum, is_small: bool, workspace: Value, lanes: int) -> None:
+        self._rule, self._cpu_cuts = rule, needs_rounding_mode(rule, is_small)
         self._in_one_sum = min(terms_in_a_sum(rule), rule.block_size)
         self._greatest = Variable(constant(workspace.builder, I32, 0, lanes))
 
@@ -119,7 +124,8 @@ class _Adder:
             )
             sums = (reduce(added, part, c_term.like(0)).to(DOUBLE) for part in parts)
             total = reduce(add, sums, c_term.to(DOUBLE))
-        kept = total.to(FLOAT).bitcast() & -1 << F32.fraction_bits - rule.result_bits
+        bits = total.to(FLOAT).bitcast() if self._cpu_cuts else _toward_zero(total)
+        kept = bits & -1 << F32.fraction_bits - rule.result_bits
         return kept.bitcast() * unit.bitcast()
 
     def _watched(self, total: Value) -> Value:
@@ -132,3 +138,8 @@ class _Adder:
     def is_exact(self) -> Value:
         least_wrapped = (1 << 31) - (2 << self._rule.fraction_bits)
         return (self._greatest.get().intrinsic("umin", least_wrapped) < least_wrapped).all()
+
+
+def _toward_zero(total: Value) -> Value:
+    """Returns the bits of an integer as an f32, on a CPU that rounds to nearest."""
+    return truncated(total.max(0 - total)) | total & -1 << 31

@@ -10,13 +10,14 @@ from functools import reduce
 from itertools import product
 from operator import or_
 
-from tcsim.isa.formats import F32, Format
+from tcsim.isa.formats import F16, F32, Format
 from tcsim.numerics.kernels import workspace as ws
 from tcsim.numerics.kernels.accumulators import GROUP, STRIP, place_of
 from tcsim.numerics.kernels.floats import power_of_two
 from tcsim.numerics.kernels.transposed import rows_of_block
 from tcsim.numerics.kernels.vectors import (
     FLOAT,
+    HALF,
     I8,
     I16,
     I32,
@@ -26,6 +27,7 @@ from tcsim.numerics.kernels.vectors import (
     Value,
     Variable,
     constant,
+    converts_halves,
     joined,
     loop,
 )
@@ -99,57 +101,66 @@ class _Decoder:
 
     def __init__(self, workspace: Value, a_format: Format, b_format: Format) -> None:
         self._workspace, self._a_format, self._b_format = workspace, a_format, b_format
-        self._wild = Variable(constant(workspace.builder, I16, 0, _AT_ONCE))
+        self._margin = Variable(constant(workspace.builder, I16, 0, _AT_ONCE))  # wild if negative
 
     def put_group(self, first_row: Value | int, start: Value | int, room: int, bits: Value) -> None:
         """Decodes GROUP rows of A, whose bits are given end to end."""
         planes = self._workspace + ws.A
-        values, exponents = self._split(bits, self._a_format)
-        for row, in_row in enumerate(values.cut(GROUP)):
-            (planes + ws.VALUE + first_row * (4 * room) + start * 4 + row * room * 4).store(in_row)
-        by_row = enumerate(exponents.to(I32, unsigned=True).cut(GROUP))
-        words = reduce(or_, (in_row << 8 * row for row, in_row in by_row))
+        values = planes + ws.VALUE + first_row * (4 * room) + start * 4
+        for row, in_row in enumerate(_values(bits, self._a_format).cut(GROUP)):
+            (values + row * room * 4).store(in_row)
+        first, second, third, fourth = self._exponents(bits, self._a_format).cut(GROUP)
+        words = _interleaved(first | second << 8, third | fourth << 8)
         (planes + ws.EXPONENT + first_row * room + start * GROUP).store(words)
 
     def put_in_b(self, index: Value | int, bits: Value) -> None:
         planes = self._workspace + ws.B
-        values, exponents = self._split(bits, self._b_format)
-        (planes + ws.VALUE + index * 4).store(values)
-        repeated = exponents.pick(lane // GROUP for lane in range(GROUP * bits.lanes))
-        (planes + ws.EXPONENT + index * GROUP).store(repeated)
+        (planes + ws.VALUE + index * 4).store(_values(bits, self._b_format))
+        twice = self._exponents(bits, self._b_format) * 0x0101
+        (planes + ws.EXPONENT + index * GROUP).store(_interleaved(twice, twice))
 
-    def _split(self, bits: Value, format: Format) -> tuple[Value, Value]:
-        values, exponents, tame = _split(bits, format)
-        for some in tame.cut(bits.lanes // _AT_ONCE):
-            self._wild.set(self._wild.get() | (~some).to(I16))
-        return values, exponents
+    def _exponents(self, raw: Value, format: Format) -> Value:
+        """Returns the bytes of some elements' exponents, in lanes of 16 bits."""
+        magnitude = _magnitudes(raw, format)
+        field, is_zero = (magnitude >> format.fraction_bits).to(I16), magnitude.equals(0)
+        if format.exponent_bits == F32.exponent_bits:
+            low, high = (exponent + format.bias for exponent in ws.TAME_INPUT)
+            margin = is_zero.select(0, field - low) | high - field
+        else:
+            field, margin = field.max(1), format.largest - magnitude
+        self._margin.set(reduce(or_, margin.cut(raw.lanes // _AT_ONCE), self._margin.get()))
+        return is_zero.select(_LEAST_BYTE, field + (_BIAS - format.bias)) & 0xFF
 
     def are_tame(self) -> Value:
-        return self._wild.get().equals(0).all().to(I64, unsigned=True)
+        return (self._margin.get() >= 0).all().to(I64, unsigned=True)
 
 
 def _elements(matrix: Value, format: Format, index: Value, count: int) -> Value:
     return (matrix + index * format.itemsize).load(INTEGER_OF_BYTES[format.itemsize], count)
 
 
-def _split(raw: Value, format: Format) -> tuple[Value, Value, Value]:
-    """Returns the values and the exponents of the tame bit patterns, and which ones are tame."""
+def _interleaved(low: Value, high: Value) -> Value:
+    return low.pick((x + half * low.lanes for x in range(low.lanes) for half in range(2)), high)
+
+
+def _magnitudes(raw: Value, format: Format) -> Value:
     bits = raw.to(I16 if format.bits <= 16 else I32, unsigned=True)
-    magnitude = (bits & format.nan) >> format.ignored_bits
-    field, is_zero = magnitude >> format.fraction_bits, magnitude.equals(0)
+    return (bits & format.nan) >> format.ignored_bits
+
+
+def _values(raw: Value, format: Format) -> Value:
+    """Returns the values of the tame bit patterns."""
     if format.exponent_bits == F32.exponent_bits:  # its bits are the first of an f32's
-        exponent = field - format.bias
-        low, high = ws.TAME_INPUT
-        tame = is_zero | (exponent >= low) & (exponent <= high)
-        kept = (bits & -1 << format.ignored_bits).to(I32, unsigned=True)
-        value = (kept << F32.bits - format.bits).bitcast()
-    else:
-        exponent = field.max(1) - format.bias
-        tame = magnitude <= format.largest
-        integer = magnitude - (field.max(1) - 1 << format.fraction_bits)
-        signed = (bits & format.sign_mask).equals(0).select(integer, 0 - integer)
-        value = signed.to(I32).to(FLOAT) * power_of_two(exponent.to(I32) - format.fraction_bits)
-    return value, is_zero.select(_LEAST_BYTE, exponent + _BIAS).to(I8), tame
+        kept = (raw & -1 << format.ignored_bits).to(I32, unsigned=True)
+        return (kept << F32.bits - format.bits).bitcast()
+    if format is F16 and converts_halves():
+        return raw.bitcast(HALF).to(FLOAT)
+    magnitude = _magnitudes(raw, format)
+    field = (magnitude >> format.fraction_bits).max(1)
+    integer = magnitude - (field - 1 << format.fraction_bits)
+    signed = (raw.to(I16) & format.sign_mask).equals(0).select(integer, 0 - integer)
+    unit = power_of_two(field.to(I32) - format.bias - format.fraction_bits)
+    return signed.to(I32).to(FLOAT) * unit
 
 
 class Band:

@@ -12,12 +12,12 @@ from numba.core import cgutils
 from tcsim.numerics.machine_code import code_generator
 
 I1, I8, I16, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 16, 32, 64))
-FLOAT, DOUBLE = ir.FloatType(), ir.DoubleType()
+HALF, FLOAT, DOUBLE = ir.HalfType(), ir.FloatType(), ir.DoubleType()
 CACHE_LINE_BYTES = 64
 LANES = 32  # LLVM splits this into the registers that the CPU has
 
 Type = Any
-_BYTES = {I8: 1, I16: 2, I32: 4, I64: 8, FLOAT: 4, DOUBLE: 8}
+_BYTES = {I8: 1, I16: 2, I32: 4, I64: 8, HALF: 2, FLOAT: 4, DOUBLE: 8}
 INTEGER_OF_BYTES = {1: I8, 2: I16, 4: I32, 8: I64}
 _TWIN = {FLOAT: I32, I32: FLOAT, DOUBLE: I64, I64: DOUBLE}
 
@@ -36,6 +36,11 @@ def has_mask_registers() -> bool:
 def has_fma() -> bool:
     """Returns whether the CPU is an x86 with FMA instructions."""
     return "+fma" in _features()
+
+
+def converts_halves() -> bool:
+    """Returns whether the CPU is an x86 that converts f16 to f32 by itself."""
+    return "+f16c" in _features()
 
 
 def _features() -> list[str]:
@@ -65,7 +70,7 @@ class Value:
         self.builder, self.ir = builder, value
         self.lanes: int = getattr(value.type, "count", 0)
         self.element: Type = value.type.element if self.lanes else value.type
-        self.is_float = self.element in (FLOAT, DOUBLE)
+        self.is_float = self.element in (HALF, FLOAT, DOUBLE)
 
     __add__, __sub__ = _operator("add", "fadd"), _operator("sub", "fsub")
     __mul__, __floordiv__ = _operator("mul", "fmul"), _operator("sdiv")

@@ -7,7 +7,7 @@ from tcsim.machine.instructions.mbarriers import is_as_it_was
 from tcsim.machine.lane_vectors import holding
 from tcsim.machine.rules import Rule
 from tcsim.numerics.jit import inlined, internal
-from tcsim.numerics.raw import call, lowest_bit, part
+from tcsim.numerics.raw import call, lowest_bit, part, processor_microseconds
 from tcsim.numerics.records import Code
 from tcsim.numerics.routines import routine
 from tcsim.ptx.engine import lifetime, unwritten
@@ -18,7 +18,7 @@ from tcsim.ptx.engine.turns import note_progress
 from tcsim.ptx.engine.watch import lends_nothing, note_results, watch
 
 _TURN = 2048  # instructions, unless the warp has to wait sooner
-_SLICE = 1 << 15  # instructions between returns to Python, so that Ctrl-C is seen
+_SLICE = 1 << 15  # instructions, after which Python may get to see a Ctrl-C
 _IDLE_ROUNDS = 3  # after these, every warp has looked at its barriers and is really waiting
 _PATIENCE = 1024  # rounds, after which a held warp goes on regardless, or waiting is a deadlock
 _POLLS = 64  # of one place in global memory, after which another cluster gets the grid's turn
@@ -47,7 +47,17 @@ class Status(Code):
 
 
 @routine
-def advance(cluster: Cluster) -> Status:
+def advance(cluster: Cluster, microseconds: int) -> Status:
+    """Runs one slice, and then more until the process has spent that much time."""
+    deadline = processor_microseconds() + microseconds if microseconds else 0
+    while True:
+        status = _run_slice(cluster)
+        if status != Status.RUNNING or not deadline or processor_microseconds() >= deadline:
+            return status
+
+
+@inlined
+def _run_slice(cluster: Cluster) -> Status:
     """Runs for a short while, and goes on to the next cluster if Python has nothing to do first."""
     log, executed_before = cluster.log, cluster.executed
     while True:

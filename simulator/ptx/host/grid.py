@@ -174,7 +174,7 @@ class GridRun:
         while job:
             while job.progress in (Progress.RUNNING, Progress.NEEDS_GRID_TURN):
                 self._look_ahead()
-                job.progress = job.runner.step(has_grid_turn=True)
+                job.progress = job.runner.step(has_grid_turn=True, is_wanted_soon=self._threads > 1)
                 if job.progress == Progress.DONE:
                     self._idle_runners.append(job.runner)
             if job.progress == Progress.STOPPED:
@@ -220,7 +220,7 @@ class GridRun:
     def _run_ahead(self, number: int, clusters: range) -> _Job:
         job = self._begin(number, clusters)
         while job.progress == Progress.RUNNING and not self._abandoned:
-            job.progress = job.runner.step(has_grid_turn=False)
+            job.progress = job.runner.step(has_grid_turn=False, is_wanted_soon=False)
         if job.progress == Progress.DONE:
             self._idle_runners.append(job.runner)
         return job

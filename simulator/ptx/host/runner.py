@@ -28,6 +28,9 @@ from tcsim.ptx.lowering.drafts import BankAccess
 from tcsim.ptx.races import journal
 
 _PREPARED_CLUSTERS = 32
+_STEP_MICROSECONDS = (
+    50_000  # each return to Python costs a hundred, as its code has left the caches
+)
 _MOST_WAITING_BYTES = 32 << 20  # of a share's journals; then it waits for the grid's turn
 
 
@@ -69,9 +72,9 @@ class Runner:
         self._start_next_cluster()
         return self._tally
 
-    def step(self, has_grid_turn: bool) -> Progress:
+    def step(self, has_grid_turn: bool, is_wanted_soon: bool) -> Progress:
         """Runs for a short while. Only the calling thread has the grid's turn."""
-        progress, entries = self._run(has_grid_turn), self._cluster.journal
+        progress, entries = self._run(has_grid_turn, is_wanted_soon), self._cluster.journal
         if entries.is_full or (progress != Progress.RUNNING and entries.entry_count):
             if has_grid_turn:
                 self._auditor.read(entries, self._cluster.state)
@@ -97,11 +100,11 @@ class Runner:
         """Has the journal audited that it was still writing, since it runs no further."""
         self._auditor.read(self._cluster.journal, self._cluster.state)
 
-    def _run(self, has_grid_turn: bool) -> Progress:
+    def _run(self, has_grid_turn: bool, is_wanted_soon: bool) -> Progress:
         cluster = self._cluster
         cluster.has_grid_turn = has_grid_turn
         self._memory.use_this_thread()
-        status = interpreter.advance(cluster)
+        status = interpreter.advance(cluster, 0 if is_wanted_soon else _STEP_MICROSECONDS)
         self._index = cluster.index
         if cluster.state.refused_host:
             self._tally.refused_host = cluster.state.refused_host
