@@ -28,6 +28,9 @@ from tcsim.numerics.kernels.vectors import (
     loop,
 )
 
+# Offsets in the workspace: a band's C, and for one panel of it the sums and a block's exponents.
+_SAVED, _RUNNING, _EXPONENTS = ws.CHAIN, ws.TOTAL, ws.TOTAL + 2048
+
 
 def needs_rounding_mode(rule: BlockSum, is_small: bool) -> bool:
     """Returns whether the CPU must round toward zero. For a small product that costs more."""
@@ -59,42 +62,49 @@ def advance(
     """
     if is_small:  # which LLVM can then make the most of
         columns, depth = columns.like(lanes), depth.like(room)
-    builder, has_c = workspace.builder, c_table > 0
+    builder, has_c, tile_lanes = workspace.builder, c_table > 0, GROUP * lanes
     c = Accumulators(holding, c_storage, c_table, columns, lanes)
     d = Accumulators(holding, d_storage, d_table, columns, lanes)
-
-    done, starts = Variable(rows.like(0)), (0, depth, rule.block_size)
+    groups, done = (0, rows.like(band), GROUP), Variable(rows.like(0))
 
     def saved(row: Value, column: Value) -> Value:
-        return workspace + ws.CHAIN + (column * band + row * lanes) * 4
-
-    def exponents(row: Value | int, start: Value) -> Value:
-        return workspace + ws.TOTAL + (start // rule.block_size * band + row) * lanes
+        return workspace + _SAVED + (column * band + row * lanes) * 4
 
     with loop(0, rows, band) as first, builder.if_then(done.get().equals(first).ir, likely=True):
         factors = Band(workspace, top + first, band, room, lanes)
         magnitudes, adder = Magnitudes(builder, lanes), _Adder(rule, is_small, workspace, lanes)
         with loop(0, columns, lanes) as column:
-            with loop(*starts) as start:
-                block = column, start, rule.block_size
-                exponents(0, start).store(factors.largest_exponents(*block, floor_of(rule, True)))
-            with loop(0, rows.like(band), GROUP) as row:
-                total = Variable(constant(builder, FLOAT, 0, GROUP * lanes))
+            with loop(*groups) as row:
+                tile = Variable(constant(builder, FLOAT, 0, tile_lanes))
                 with builder.if_then(has_c.ir, likely=True):
-                    total.set(c.load(first + row, column))
-                magnitudes.add(total.get())
-                saved(row, column).store(total.get())
-                with loop(*starts) as start:
-                    binades = binades_of(exponents(row, start).load(I8, GROUP * lanes))
-                    products = factors.products(row, column, start, rule.block_size)
-                    total.set(adder.add_block(binades, products, total.get()))
-                d.store(first + row, column, total.get())
+                    tile.set(c.load(first + row, column))
+                magnitudes.add(tile.get())
+                saved(row, column).store(tile.get())
+                _running(workspace, row, lanes).store(tile.get())
+            with loop(0, depth, rule.block_size) as start:
+                block = column, start, rule.block_size
+                exponents = workspace + _EXPONENTS
+                exponents.store(factors.largest_exponents(*block, floor_of(rule, True)))
+                # Neighbouring turns of this loop are independent, so they hide one another's latency.
+                with loop(*groups) as row:
+                    binades = binades_of((exponents + row * lanes).load(I8, tile_lanes))
+                    place, products = _running(workspace, row, lanes), factors.products(row, *block)
+                    place.store(adder.add_block(binades, products, place.load(FLOAT, tile_lanes)))
+            with loop(*groups) as row:
+                d.store(
+                    first + row, column, _running(workspace, row, lanes).load(FLOAT, tile_lanes)
+                )
         with branches(magnitudes.are_tame() & adder.is_exact()) as (tame, wild):
             with tame:
                 done.set(first + band)
-            with wild, loop(0, columns, lanes) as column, loop(0, rows.like(band), GROUP) as row:
-                d.store(first + row, column, saved(row, column).load(FLOAT, GROUP * lanes))
+            with wild, loop(0, columns, lanes) as column, loop(*groups) as row:
+                d.store(first + row, column, saved(row, column).load(FLOAT, tile_lanes))
     return done.get()
+
+
+def _running(workspace: Value, row: Value, lanes: int) -> Value:
+    """Returns the address of a tile's sums so far."""
+    return workspace + _RUNNING + row * (lanes * 4)
 
 
 class _Adder:
