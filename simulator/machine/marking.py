@@ -80,7 +80,7 @@ def _mark_now(
     """Marks the entries from that one on, and returns the first that lies in another CTA."""
     track, lines, stamp = shadow.tracks[index], shadow.lines_per_cta, fresh >> STAMP_SHIFT
     marks, stamps = shadow.marks[index], shadow.stripe_stamps[index]
-    visitors = part(shadow.visitors, track.cta * lines // STRIPE_LINES, 0)
+    visitors = part(shadow.visitors, track.cta * lines // STRIPE_LINES, lines // STRIPE_LINES)
     start, least = origin - track.cta * lines, stamp << STAMP_SHIFT
     lowest, highest = track.first_line, track.end_line - STRIPE_LINES
     while entry < footprint.count:

@@ -20,6 +20,7 @@ from tcsim.machine.footprints import (
     STRIPE_LINES,
     STRIPES_IN_A_LANE,
     Footprint,
+    first_line_of,
 )
 from tcsim.numerics.jit import inlined
 from tcsim.numerics.kernels.inline import emitted
@@ -153,11 +154,11 @@ def tracks_near(shadow: Shadow, footprint: Footprint, origin: int) -> int:
     """Returns bits as in `Shadow.visitors`, of all tracks that may have marks on a footprint."""
     if footprint.in_tensor_memory:  # where footprints are wide, and tracks are few
         return -1
-    tracks, visitors = shadow.debtors, part(shadow.visitors, origin // STRIPE_LINES, 0)
+    tracks, visitors, start = shadow.debtors, shadow.visitors, origin // STRIPE_LINES
     if footprint.count > _STRIPES_AT_ONCE:
-        return tracks | _union((visitors, footprint.lowest, footprint.highest + 1))
-    for stripe in part(footprint.stripes, 0, footprint.count):
-        tracks |= visitors[stripe]
+        return tracks | _union((visitors, start + footprint.lowest, start + footprint.highest + 1))
+    for entry in range(footprint.count):
+        tracks |= visitors[start + footprint.stripes[entry]]
     return tracks
 
 
@@ -174,6 +175,11 @@ def latest_stamp_near(shadow: Shadow, index: int, footprint: Footprint, origin: 
         for block in range(STRIPES_IN_A_LANE):
             is_touched = footprint.column_blocks >> block & 1
             latest = max(latest, shadow.column_stamps[index, block] * is_touched)
+    elif footprint.count <= _STRIPES_AT_ONCE:
+        for entry in range(footprint.count):
+            line = start + first_line_of(footprint, entry)
+            if first <= line < end:
+                latest = max(latest, shadow.stripe_stamps[index, line // STRIPE_LINES])
     else:
         stamps = shadow.stripe_stamps[index]
         latest = _greatest((stamps, first // STRIPE_LINES, end // STRIPE_LINES))

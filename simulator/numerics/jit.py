@@ -25,23 +25,21 @@ if not OLDEST_NUMBA <= numba.version_info.short < FIRST_UNTESTED_NUMBA:
 from numba.core import caching, compiler, serialize, typed_passes, types, untyped_passes  # noqa: E402
 from numba.core.compiler_machinery import PassManager  # noqa: E402
 
+from tcsim.numerics.lowering import Lowering  # noqa: E402
 from tcsim.numerics.machine_code import callees_of, entry_path  # noqa: E402
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Code calls routines by their symbols, so each must be linked before its caller loads.
 routine_linkers: dict[str, Callable[[], object]] = {}
-# Numba's other passes are for closures, array expressions and the like, and take a fifth longer.
+# Numba's other passes are for closures, reference counts and the like, and take a third longer.
 _PASSES = (
     untyped_passes.TranslateByteCode,
     untyped_passes.FixupArgs,
-    untyped_passes.IRProcessing,
     untyped_passes.ReconstructSSA,
     typed_passes.NopythonTypeInference,
     typed_passes.PreLowerStripPhis,
-    typed_passes.IRLegalization,
-    typed_passes.AnnotateTypes,
-    typed_passes.NativeLowering,
+    Lowering,
     typed_passes.NoPythonBackend,
 )
 
@@ -161,7 +159,7 @@ def internal(function: Function) -> Function:
 
 def inlined(function: Function) -> Function:
     """Does the same as `internal`, and makes LLVM inline the function."""
-    # Returning an array needs reference counting. LLVM removes it for the arrays of a record.
+    # Numba's typing lets a function return an array only with `_nrt`, which `Lowering` then drops.
     return _also_compiled(function, _nrt=True, forceinline=True)
 
 

@@ -132,51 +132,53 @@ def note_accesses(
     if not warp.lane_epoch:
         cluster.lane_epochs += 1
         warp.lane_epoch = cluster.lane_epochs
-    for lane in range(WARP_SIZE):
+    # The loop runs for every word of every store, so it takes all that it needs out of the records.
+    cells, epoch, exchanges, site = cluster.lane_cells, warp.lane_epoch, warp.exchanges, warp.pc
+    reads, has_stored, words = access == Access.READ, warp.has_stored, max(size // _CELL_BYTES, 1)
+    first_bytes = -1 if size >= _CELL_BYTES else (1 << 8 * size) - 1
+    while lanes:
+        lane, lanes = lowest_bit(lanes), lanes & lanes - 1
         address, who = addresses[lane], _TOGETHER if by_whole_warp else lane + 1
         in_shared = is_shared(address)
-        is_recorded = access != Access.READ or (in_shared and not by_whole_warp)
-        matters = (in_shared or window_of(address) == Space.GENERIC) and has_lane(lanes, lane)
-        if matters and (is_recorded or warp.has_stored):
-            _note_access(cluster, warp, who, address, size, access, is_recorded)
+        is_recorded = not reads or (in_shared and not by_whole_warp)
+        if not (in_shared or window_of(address) == Space.GENERIC) or not (
+            is_recorded or has_stored
+        ):
+            continue
+        mask = first_bytes << 8 * (address % _CELL_BYTES) if size < _CELL_BYTES else -1
+        own = who * _EACH_BYTE & mask
+        for place in range(address // _CELL_BYTES, address // _CELL_BYTES + words):
+            # High bits are mixed in, so that equal offsets in different arrays rarely collide.
+            cell = cells[place + 1031 * ((place >> 12) + (place >> 37)) & CAPACITY - 1]
+            if cell.epoch == epoch and cell.place == place:
+                _note_again(warp, cell, who, mask, access, is_recorded)
+            elif is_recorded:
+                cell.epoch, cell.place, cell.exchanges = epoch, place, exchanges
+                cell.writers, cell.readers = (0, own) if reads else (own, 0)
+                cell.write_site = cell.read_site = site
 
 
 @inlined
-def _note_access(
-    cluster: Cluster,
-    warp: Warp,
-    who: int,
-    address: int,
-    size: int,
-    access: Access,
-    is_recorded: bool,
+def _note_again(
+    warp: Warp, cell: LaneCell, who: int, mask: int, access: Access, is_recorded: bool
 ) -> None:
-    mask = -1 if size >= _CELL_BYTES else (1 << 8 * size) - 1 << 8 * (address % _CELL_BYTES)
-    own, first = who * _EACH_BYTE & mask, address // _CELL_BYTES
-    for place in range(first, first + max(size // _CELL_BYTES, 1)):
-        # High bits are mixed in, so that equal offsets in different arrays rarely collide.
-        cell = cluster.lane_cells[place + 1031 * ((place >> 12) + (place >> 37)) & CAPACITY - 1]
-        if (cell.epoch != warp.lane_epoch) | (cell.place != place):
-            if is_recorded:  # as the first access to those bytes, which most are
-                cell.epoch, cell.place, cell.exchanges = warp.lane_epoch, place, warp.exchanges
-                cell.writers, cell.readers = (0, own) if access == Access.READ else (own, 0)
-                cell.write_site = cell.read_site = warp.pc
-            continue
-        if cell.exchanges != warp.exchanges:  # a shuffle or a vote has ended the earlier reads
-            cell.exchanges, cell.readers = warp.exchanges, 0
-        if cell.writers & mask not in (0, own) or cell.readers & mask not in (0, own):
-            _meet_others(warp, cell, who, mask, access, is_recorded)
-        elif access != Access.READ:
-            cell.writers, cell.write_site = cell.writers | own, warp.pc
-        elif is_recorded:
-            cell.readers, cell.read_site = cell.readers | own, warp.pc
+    """Checks and records an access to bytes of a cell that the warp has used in this epoch."""
+    own = who * _EACH_BYTE & mask
+    if cell.exchanges != warp.exchanges:  # a shuffle or a vote has ended the earlier reads
+        cell.exchanges, cell.readers = warp.exchanges, 0
+    if cell.writers & mask not in (0, own) or cell.readers & mask not in (0, own):
+        _meet_others(warp, cell, who, mask, access, is_recorded)
+    elif access != Access.READ:
+        cell.writers, cell.write_site = cell.writers | own, warp.pc
+    elif is_recorded:
+        cell.readers, cell.read_site = cell.readers | own, warp.pc
 
 
 @routine
 def _meet_others(
     warp: Warp, cell: LaneCell, who: int, mask: int, access: Access, is_recorded: bool
 ) -> None:
-    """Does the rest of `_note_access`, for bytes that other lanes have used."""
+    """Does the rest of `_note_again`, for bytes that other lanes have used."""
     first_reader = cell.readers >> lowest_bit(mask) & 0xFF
     bytes_are_alike = cell.readers & mask == first_reader * _EACH_BYTE & mask
     if access == Access.READ and bytes_are_alike and not cell.writers & mask:
