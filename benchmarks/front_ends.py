@@ -1,9 +1,9 @@
 """Times kernels as a test suite launches them, and under Triton's interpreter. It needs PyTorch."""
 
 import os
+import sys
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 from statistics import median
 
 import torch
@@ -38,8 +38,8 @@ print(seconds(attention, grid, q, k, v, out, {SIZE}, **{ATTENTION_TILE}))
 
 def interpreter_rows() -> Iterator[Row]:
     """Each turn of the interpreter's is one process, which runs both kernels."""
-    folder = str(Path(__file__).parent)
-    environment = {"TRITON_INTERPRET": "1", "PYTHONPATH": folder, "OMP_NUM_THREADS": "1"}
+    path = os.pathsep.join(sys.path)
+    environment = {"TRITON_INTERPRET": "1", "PYTHONPATH": path, "OMP_NUM_THREADS": "1"}
     kernels = {"GEMM": gemm_on, "attention": attention_on}
     runs = {(name, target): kernels[name](target) for name in kernels for target in TARGETS}
     turns = []

@@ -25,7 +25,7 @@ from tcsim.machine.footprints import (
 from tcsim.numerics.jit import inlined
 from tcsim.numerics.kernels.inline import emitted
 from tcsim.numerics.kernels.vectors import I32, I64, Type, Value, Variable, lane_numbers, loop
-from tcsim.numerics.raw import lowest_bit, part, untouched
+from tcsim.numerics.raw import lowest_bit, untouched
 from tcsim.numerics.records import Int32s, Int64s, Record, Records
 
 SITE_BITS = 20

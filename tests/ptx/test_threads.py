@@ -76,9 +76,9 @@ def test_findings_come_in_the_order_of_the_grid(on_threads):
 def test_clusters_really_run_side_by_side(on_threads, monkeypatch):
     together, step = threading.Barrier(2, timeout=60), runner.Runner.step
 
-    def meet_and_step(self, has_grid_turn):
+    def meet_and_step(self, **options):
         together.wait()
-        return step(self, has_grid_turn)
+        return step(self, **options)
 
     monkeypatch.setattr(runner.Runner, "step", meet_and_step)
     assert on_threads(2, lambda: launch(source("ret;"), grid=2))[0].ok

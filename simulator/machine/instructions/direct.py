@@ -17,8 +17,9 @@ from tcsim.machine.transfer import Places, matrix_of
 from tcsim.numerics.arithmetic import BlockSum, Recipe
 from tcsim.numerics.jit import inlined
 from tcsim.numerics.kernels import direct, planes
-from tcsim.numerics.kernels.accumulators import GROUP, RUN_BYTES, STRIP, Holding
+from tcsim.numerics.kernels.accumulators import RUN_BYTES, STRIP, Holding
 from tcsim.numerics.kernels.block_sum import MAX_INTEGER_FRACTION_BITS
+from tcsim.numerics.kernels.byte_tiles import GROUP
 from tcsim.numerics.kernels.driver import flushes_subnormals, set_rounding
 from tcsim.numerics.kernels.plan import NEAREST_EVEN, TOWARD_ZERO, kernel_address
 from tcsim.numerics.kernels.vectors import working_lanes

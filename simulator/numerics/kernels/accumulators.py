@@ -6,12 +6,12 @@ from itertools import product
 
 from llvmlite import ir
 
+from tcsim.numerics.kernels.byte_tiles import GROUP
 from tcsim.numerics.kernels.steps import is_tame
 from tcsim.numerics.kernels.transposed import COLUMNS_AT_ONCE
 from tcsim.numerics.kernels.vectors import FLOAT, I32, I64, Value, Variable, constant, joined
 
 STRIP = COLUMNS_AT_ONCE  # columns, which a fragment keeps in two registers of four lanes
-GROUP = 4  # rows that are worked on at once, to hide latency and share loads of B
 RUN_BYTES = 32  # from a row's part of a register to the next row's
 
 

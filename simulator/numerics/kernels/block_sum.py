@@ -31,7 +31,7 @@ def block_sum(
     tame = tame and rule.fraction_bits <= MAX_INTEGER_FRACTION_BITS
     largest = terms.largest_exponent(ks)
     scale_exponent = scales.exponent(0).to(I32) if scales else largest.like(0)
-    top = top_of(rule, largest + scale_exponent, c, terms, tame)
+    top = _top_of(rule, largest + scale_exponent, c, terms, tame)
     shift = rule.fraction_bits - top + scale_exponent
     # Finite significands cannot overflow, so this is Inf or NaN exactly when the result is.
     special = c + scales.product(0, ws.SIGNIFICAND) if scales and not tame else c
@@ -54,7 +54,7 @@ def block_sum(
     narrow = len(sums) == 1 and not sums[0].is_float
     if narrow and (rule.accumulator, rule.rounding) == (F32, "toward_zero"):
         if tame:
-            return finish_tame(rule, sums[0], c, top)
+            return _finish_tame(rule, sums[0], c, top)
         result = _finish_toward_zero(rule, sums[0], c, top)
     elif narrow and rule.accumulator is F16:
         result = _finish_in_f16(rule, sums[0], c, top)
@@ -88,12 +88,19 @@ def run_sum(rule: RunSum, terms: Terms, c: Value, scales: Terms, scales_per_row:
     return special.is_finite().select(result + 0.0, special)
 
 
-def top_of(rule: BlockSum, largest: Value, c: Value, terms: Terms, tame: bool) -> Value:
+def _top_of(rule: BlockSum, largest: Value, c: Value, terms: Terms, tame: bool) -> Value:
     """Returns the exponent that a block's terms are aligned to, given its products' largest."""
     return largest.max(floor_of(rule, tame)).max(_c_exponent(rule, c, terms, tame))
 
 
+def unit_and_scale(rule: BlockSum, top: Value) -> tuple[Value, Value]:
+    """Returns what a term's last bit is worth, and its reciprocal, given the bits of 2^E."""
+    unit = top - (rule.fraction_bits << F32.fraction_bits)
+    return unit.bitcast(), ((2 * F32.bias << F32.fraction_bits) - unit).bitcast().pinned()
+
+
 def floor_of(rule: BlockSum, tame: bool) -> int:
+    """Returns the least exponent that a kernel aligns terms to."""
     lowest = _TAME_FLOOR if tame else _GENERAL_FLOOR
     return lowest if rule.floor is None else max(rule.floor, lowest)
 
@@ -131,7 +138,7 @@ def _finish_in_f64(rule: BlockSum, sums: list[Value], c: Value, top: Value) -> V
     return round_to(exact, rule.accumulator, rule.rounding, rule.result_bits)
 
 
-def finish_tame(rule: BlockSum, products: Value, c: Value, top: Value) -> Value:
+def _finish_tame(rule: BlockSum, products: Value, c: Value, top: Value) -> Value:
     """Adds C's term and rounds toward zero, for a result that is sure to be normal or zero."""
     aligned_c = c * power_of_two(rule.fraction_bits - top)
     if largest_sum(rule) <= 2 << F32.fraction_bits:  # so that an f32 holds it exactly

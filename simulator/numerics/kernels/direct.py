@@ -13,9 +13,16 @@ from operator import add
 from tcsim.isa.formats import F32
 from tcsim.numerics.arithmetic import BlockSum
 from tcsim.numerics.kernels import workspace as ws
-from tcsim.numerics.kernels.accumulators import GROUP, Accumulators, Holding, Magnitudes
-from tcsim.numerics.kernels.block_sum import floor_of, largest_sum, terms_in_a_sum, truncated
-from tcsim.numerics.kernels.planes import Band, binades_of
+from tcsim.numerics.kernels.accumulators import Accumulators, Holding, Magnitudes
+from tcsim.numerics.kernels.block_sum import (
+    floor_of,
+    largest_sum,
+    terms_in_a_sum,
+    truncated,
+    unit_and_scale,
+)
+from tcsim.numerics.kernels.byte_tiles import GROUP, from_bytes
+from tcsim.numerics.kernels.planes import Band
 from tcsim.numerics.kernels.vectors import (
     DOUBLE,
     FLOAT,
@@ -85,11 +92,11 @@ def advance(
                 block = column, start, rule.block_size
                 exponents = workspace + _EXPONENTS
                 exponents.store(factors.largest_exponents(*block, floor_of(rule, True)))
-                # Neighbouring turns of this loop are independent, so they hide one another's latency.
+                # The turns of this loop are independent, so they hide one another's latency.
                 with loop(*groups) as row:
-                    binades = binades_of((exponents + row * lanes).load(I8, tile_lanes))
+                    largest = from_bytes((exponents + row * lanes).load(I8, tile_lanes))
                     place, products = _running(workspace, row, lanes), factors.products(row, *block)
-                    place.store(adder.add_block(binades, products, place.load(FLOAT, tile_lanes)))
+                    place.store(adder.add_block(largest, products, place.load(FLOAT, tile_lanes)))
             with loop(*groups) as row:
                 d.store(
                     first + row, column, _running(workspace, row, lanes).load(FLOAT, tile_lanes)
@@ -115,11 +122,10 @@ class _Adder:
         self._in_one_sum = min(terms_in_a_sum(rule), rule.block_size)
         self._greatest = Variable(constant(workspace.builder, I32, 0, lanes))
 
-    def add_block(self, binades: Value, products: Iterator[Value], c: Value) -> Value:
+    def add_block(self, largest: Value, products: Iterator[Value], c: Value) -> Value:
         rule = self._rule
-        top = binades.max(c.bitcast() & F32.infinity)
-        unit = top - (rule.fraction_bits << F32.fraction_bits)
-        scale = ((2 * F32.bias << F32.fraction_bits) - unit).bitcast().pinned()
+        top = (largest << F32.fraction_bits).max(c.bitcast() & F32.infinity)
+        unit, scale = unit_and_scale(rule, top)
 
         def added(total: Value, product: Value) -> Value:
             return (total + (product * scale).to(I32)).pinned()
@@ -136,7 +142,7 @@ class _Adder:
             total = reduce(add, sums, c_term.to(DOUBLE))
         bits = total.to(FLOAT).bitcast() if self._cpu_cuts else _toward_zero(total)
         kept = bits & -1 << F32.fraction_bits - rule.result_bits
-        return kept.bitcast() * unit.bitcast()
+        return kept.bitcast() * unit
 
     def _watched(self, total: Value) -> Value:
         """Notes a sum that C's term may have made overflow. One that has is still large."""

@@ -87,7 +87,7 @@ def multiply_tile(
         return False
     base = address_of((workspace,))
     rows, right = _min((TILE_ROWS, m - top)), _min((left + TILE_COLUMNS, n))
-    padded_rows = rows + (-rows & ws.ROW_GROUP - 1)
+    padded_rows = rows + (-rows & plan.row_group - 1)
     column_bytes = TILE_ROWS * plan.accumulator_bytes  # from one panel to the next, for each column
     chain = base + ws.CHAIN - left * column_bytes
     result = chain + (ws.TOTAL - ws.CHAIN) * (chunk > 0)

@@ -37,7 +37,7 @@ _LLVM_ROUNDING = {"toward_zero": TOWARD_ZERO, "nearest_even": NEAREST_EVEN, "up"
 _DECODERS = "decode_a", "decode_b", "decode_scale_a", "decode_scale_b"
 _KERNELS = *_DECODERS, "pick", "load", "advance", "store"
 _SIZES = ("input_bytes", "c_bytes", "d_bytes", "accumulator_bytes")
-_OTHERS = "k", "slab", "spread", "scales", "rounding", "lanes", "abandoned"
+_OTHERS = "k", "slab", "spread", "scales", "rounding", "lanes", "row_group", "abandoned"
 PLAN = np.dtype([(name, np.int64) for name in (*_KERNELS, *_SIZES, *_OTHERS)])
 Plan = NDArray[np.void]  # one PLAN record
 
@@ -119,11 +119,12 @@ def plan_for(recipe: Recipe, is_narrow: bool = False) -> Plan:
         "d_bytes": recipe.d.itemsize,
         "accumulator_bytes": max(recipe.d.itemsize, 4),
         "k": recipe.k,
-        "slab": floors.slab_for(lanes) if adds_floors else SLAB,
+        "slab": floors.SLAB if adds_floors else SLAB,
         "spread": 2 if recipe.sparse else 1,  # rows of B for each stored element of A
         "scales": recipe.scales_per_row,
         "rounding": _LLVM_ROUNDING[rounding],
         "lanes": lanes,
+        "row_group": steps.row_group(adds_floors),
         "abandoned": False,  # set in a copy, to stop the threads that run it
     }
     return np.array([tuple(fields[name] for name in PLAN.names or ())], PLAN)

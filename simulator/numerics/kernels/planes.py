@@ -1,8 +1,7 @@
 """The operands of a direct product, decoded into dense planes of the workspace.
 
-A's values are [row][k], and B's are [panel][k][column]. An exponent is a biased byte. A word of A's
-has those of GROUP rows, and a word of B's has one byte as often, so that one addition of bytes
-gives the exponents of a product in a whole tile.
+A's values are [row][k], and B's are [panel][k][column]. Their exponents are biased bytes, in the
+words that `byte_tiles` describes: A's as [group of rows][k], and B's like its values.
 """
 
 from collections.abc import Iterator
@@ -12,7 +11,8 @@ from operator import or_
 
 from tcsim.isa.formats import F16, F32, Format
 from tcsim.numerics.kernels import workspace as ws
-from tcsim.numerics.kernels.accumulators import GROUP, STRIP, place_of
+from tcsim.numerics.kernels.accumulators import STRIP, place_of
+from tcsim.numerics.kernels.byte_tiles import GROUP, interleaved
 from tcsim.numerics.kernels.floats import power_of_two
 from tcsim.numerics.kernels.transposed import rows_of_block
 from tcsim.numerics.kernels.vectors import (
@@ -110,14 +110,14 @@ class _Decoder:
         for row, in_row in enumerate(_values(bits, self._a_format).cut(GROUP)):
             (values + row * room * 4).store(in_row)
         first, second, third, fourth = self._exponents(bits, self._a_format).cut(GROUP)
-        words = _interleaved(first | second << 8, third | fourth << 8)
+        words = interleaved([first | second << 8, third | fourth << 8])
         (planes + ws.EXPONENT + first_row * room + start * GROUP).store(words)
 
     def put_in_b(self, index: Value | int, bits: Value) -> None:
         planes = self._workspace + ws.B
         (planes + ws.VALUE + index * 4).store(_values(bits, self._b_format))
         twice = self._exponents(bits, self._b_format) * 0x0101
-        (planes + ws.EXPONENT + index * GROUP).store(_interleaved(twice, twice))
+        (planes + ws.EXPONENT + index * GROUP).store(interleaved([twice, twice]))
 
     def _exponents(self, raw: Value, format: Format) -> Value:
         """Returns the bytes of some elements' exponents, in lanes of 16 bits."""
@@ -137,10 +137,6 @@ class _Decoder:
 
 def _elements(matrix: Value, format: Format, index: Value, count: int) -> Value:
     return (matrix + index * format.itemsize).load(INTEGER_OF_BYTES[format.itemsize], count)
-
-
-def _interleaved(low: Value, high: Value) -> Value:
-    return low.pick((x + half * low.lanes for x in range(low.lanes) for half in range(2)), high)
 
 
 def _magnitudes(raw: Value, format: Format) -> Value:
@@ -191,7 +187,7 @@ class Band:
             yield left * joined([(b + k * self._lanes * 4).load(FLOAT, self._lanes)] * GROUP)
 
     def largest_exponents(self, column: Value, start: Value, count: int, floor: int) -> Value:
-        """Returns the largest exponent of those products as [group][column][row], biased as in f32.
+        """Returns the largest exponent of those products, biased as in f32, as tiles of bytes.
 
         A zero has none. `floor` must not be below -101, which a zero times a tame value gives.
         """
@@ -204,9 +200,3 @@ class Band:
             sums = left.bitcast(I8).intrinsic("sadd.sat", right.bitcast(I8))
             largest = largest.max(sums).pinned()
         return largest + (F32.bias - 2 * _BIAS)
-
-
-def binades_of(exponents: Value) -> Value:
-    """Turns a group's part of `largest_exponents` into a tile of the bits of powers of two."""
-    words = exponents.bitcast(I32)
-    return joined([(words >> 8 * row & 0xFF) << F32.fraction_bits for row in range(GROUP)])

@@ -1,6 +1,8 @@
 """The kernel that takes a panel of accumulators through a slab of K, one step at a time."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from tcsim.isa.formats import F64
 from tcsim.numerics.arithmetic import (
@@ -20,6 +22,7 @@ from tcsim.numerics.arithmetic import (
 from tcsim.numerics.kernels import amd_sums, floors
 from tcsim.numerics.kernels import workspace as ws
 from tcsim.numerics.kernels.block_sum import block_sum, run_sum
+from tcsim.numerics.kernels.byte_tiles import GROUP
 from tcsim.numerics.kernels.floats import exponent_of, round_to_nearest
 from tcsim.numerics.kernels.terms import Terms
 from tcsim.numerics.kernels.vectors import (
@@ -84,31 +87,59 @@ def advance(
                 start // length * scales_per_step,
                 lanes,
             )
-            ks, c = range(length), total.get()
-            if tame and adds_floors and isinstance(rule, BlockSum):
-                total.set(floors.block_sum(rule, terms, ks, c))
-            else:
-                total.set(_step(rule, ks, terms, c, tame, scales, scales_per_step))
+            total.set(_step(rule, range(length), terms, total.get(), tame, scales, scales_per_step))
 
-    # Columns go outside, so that their part of B stays in the nearest cache.
-    with loop(0, columns, lanes) as column, loop(0, rows, ws.ROW_GROUP) as row:
-        places = [panel + ((row + x) * LANES + column) * size for x in range(ws.ROW_GROUP)]
+    @contextmanager
+    def accumulators(row: Value, column: Value, count: int) -> Iterator[Variable]:
+        places = [panel + ((row + x) * LANES + column) * size for x in range(count)]
         total = Variable(joined([place.load(type, lanes) for place in places]))
-        if isinstance(rule, BlockSum | WidenedFp8 | DoubleChain | AmdSum):
-            is_quick = (tame_operands > 0) & is_tame(total.get()).all()
+        yield total
+        for place, in_row in zip(places, total.get().cut(count), strict=True):
+            place.store(in_row)
+
+    def are_tame(total: Variable) -> Value:
+        return (tame_operands > 0) & is_tame(total.get()).all()
+
+    def take(row: Value, column: Value) -> None:
+        with accumulators(row, column, ws.ROW_GROUP) as total:
+            if not isinstance(rule, BlockSum | WidenedFp8 | DoubleChain | AmdSum):
+                walk(row, column, total, tame=True)  # these adders have one path for all values
+                return
             # A block sum keeps a NaN, whatever it adds to it.
             is_settled = total.get().is_nan().all() & isinstance(rule, BlockSum)
-            with branches(is_quick, is_settled) as (fast, settled, general):
+            if adds_floors:  # which have taken the tame ones
+                with panel.builder.if_then((~is_settled).ir):
+                    walk(row, column, total, tame=False)
+                return
+            with branches(are_tame(total), is_settled) as (fast, settled, general):
                 with settled:
                     pass
                 with fast:
                     walk(row, column, total, tame=True)
                 with general:
                     walk(row, column, total, tame=False)
-        else:  # these adders have one path for all values
-            walk(row, column, total, tame=True)
-        for index, place in enumerate(places):
-            place.store(total.get().pick(range(index * lanes, (index + 1) * lanes)))
+
+    def take_by_floors(rule: BlockSum, row: Value, column: Value) -> None:
+        with accumulators(row, column, GROUP) as total:
+            is_quick = are_tame(total)
+            with loop(0, is_quick.select(depth, 0), length) as start:
+                a, b = workspace + ws.A, workspace + ws.B
+                terms = Terms(a, b, row, column, start, lanes, rows=GROUP)
+                total.set(floors.block_sum(rule, terms, total.get()))
+        with loop(row, is_quick.select(row, row + GROUP), ws.ROW_GROUP) as some:
+            take(some, column)
+
+    # Columns go outside, so that their part of B stays in the nearest cache.
+    with loop(0, columns, lanes) as column, loop(0, rows, row_group(adds_floors)) as row:
+        if adds_floors and isinstance(rule, BlockSum):
+            take_by_floors(rule, row, column)
+        else:
+            take(row, column)
+
+
+def row_group(adds_floors: bool) -> int:
+    """Returns how many rows `advance` takes at once, to which their number must be padded."""
+    return GROUP if adds_floors else ws.ROW_GROUP
 
 
 def is_tame(c: Value) -> Value:

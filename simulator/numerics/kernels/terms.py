@@ -22,7 +22,7 @@ from tcsim.numerics.kernels.vectors import (
 class Terms:
     """Loads the factors of one step's products from the workspace.
 
-    A vector holds ROW_GROUP rows end to end, so that LLVM interleaves their work. In the methods,
+    A vector holds its `rows` end to end, so that LLVM interleaves their work. In the methods,
     `k` counts stored products from the start of the step.
     """
 
@@ -33,11 +33,12 @@ class Terms:
     start: Value  # the step's first k in the slab
     lanes: int  # the columns that are taken at once
     picks: Value | None = None
+    rows: int = ws.ROW_GROUP
 
     def indices(self, k: int) -> list[tuple[Value, Value]]:
         """Returns, for each row, the indices of product k's factors in A and in B."""
         first = self.row * ws.SLAB + self.start
-        in_a = [first + (row * ws.SLAB + k) for row in range(ws.ROW_GROUP)]
+        in_a = [first + (row * ws.SLAB + k) for row in range(self.rows)]
         if self.picks is None:
             in_b = self.start * LANES + self.column + k * LANES
             return [(index, in_b) for index in in_a]

@@ -19,7 +19,7 @@ from tcsim.ptx.races.handovers import Handovers
 from tcsim.ptx.races.journal import Journal
 
 NOWHERE = -1  # as a pc, or a barrier's number
-NEVER = -1  # as a count of events
+NEVER = -1  # as a count of events or of turns
 NOTHING_HELD, NOTHING_RELEASED = 1 << 62, -1
 NAMED_BARRIERS = 16
 PLAN_KEY_WORDS = WARP_SIZE + 1
@@ -33,6 +33,15 @@ EXITS, PAIR, _PER_CTA = range(NAMED_BARRIERS, NAMED_BARRIERS + 3)
 class Warp(Record):
     """A warp's place in the program. Sets of lanes are masks."""
 
+    # Every round looks at these in every warp, so they lie together.
+    live: int  # the lanes that have not exited
+    executed: int = 0  # instructions so far
+    lap: int = 0  # the instructions in one, while it does nothing but spin on its awaited mbarrier
+    lap_holds_at: int = NEVER  # `Scheduler.turns` when that was last known to go on
+    idle_at: int = NEVER  # `Scheduler.events` at its last turn, if that completed no instruction
+    turn_steps: int = 0  # that a lap or such a turn takes
+    oldest_held: int = NOTHING_HELD  # in its last turn; see `turns.hold_back`
+
     index: int  # in the cluster
     issuer: Issuer
     registers: int  # the address of its register file
@@ -44,9 +53,7 @@ class Warp(Record):
     pc: int = 0  # of the lanes that are present
     pcs: Int64s  # [lane]; it holds only while the warp is diverged
     diverged: bool = False
-    executed: int = 0  # instructions so far
     launched: int  # the lanes that it started with
-    live: int  # those that have not exited
     present: int  # those at the current instruction
     stalled: int = 0  # those that have given up the rest of this turn
     polling: int = 0  # those that spin on an mbarrier or a flag
@@ -67,13 +74,8 @@ class Warp(Record):
     polled_address: int = 0
     awaited_mbarrier: int = NO_MBARRIER
     awaited_pc: int = NOWHERE  # of its last failed wait
-    # While it does nothing but spin on that wait: the instructions in a lap, and the phase.
-    lap: int = 0
-    awaited_phase: int = 0
-    lap_of_some: int = 0  # the same, if its other lanes were waiting in an exchange at that wait
-    idle_at: int = NEVER  # `Scheduler.events` at its last turn, if that completed no instruction
-    turn_steps: int = 0  # that a lap or such a turn takes
-    oldest_held: int = NOTHING_HELD  # in its last turn; see `turns.hold_back`
+    awaited_phase: int = 0  # in which it does its laps
+    lap_of_some: int = 0  # like `lap`, if its other lanes were waiting in an exchange at that wait
     awaited_columns: int = 0  # of tensor memory, while there is no room for them
     has_parted: bool = False  # its lanes have failed to meet at an instruction that expects all
     issuing_lanes: int = 0  # those with tcgen05 work that they have not committed
@@ -177,6 +179,7 @@ class Scheduler(Record):
     next_warp: int = 0
     turn_left: int = 0  # instructions, if that warp's turn was interrupted
     steps: int = 0  # since Python last had a look
+    turns: int = 0  # that have not been skipped, or parts of such; only they change anything
     events: int = 0  # counts what has happened that could let a waiting warp go on
     idle_rounds: int = 0  # since the last event
     stuck_rounds: int = 0  # the same, but a flag that is polled may yet change

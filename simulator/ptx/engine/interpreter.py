@@ -100,8 +100,11 @@ def _skip_turn(cluster: Cluster, warp: Warp) -> bool:
     """Only counts a turn that would repeat the warp's last, and returns whether it is one."""
     scheduler = cluster.scheduler
     if warp.lap:
-        if not is_as_it_was(cluster.state, warp.issuer, warp.awaited_mbarrier, warp.awaited_phase):
-            return False
+        if warp.lap_holds_at != scheduler.turns:
+            index, phase = warp.awaited_mbarrier, warp.awaited_phase
+            if not is_as_it_was(cluster.state, warp.issuer, index, phase):
+                return False
+            warp.lap_holds_at = scheduler.turns
         warp.executed += warp.lap
     else:
         may_go_on = warp.idle_at != scheduler.events or warp.oldest_held <= scheduler.released
@@ -133,7 +136,9 @@ def _is_desperate(cluster: Cluster) -> bool:
 def _end_round(cluster: Cluster) -> Status:
     scheduler, live = cluster.scheduler, 0
     for index in range(len(cluster.warps)):
-        live |= cluster.warps[index].live
+        live = cluster.warps[index].live
+        if live:
+            break
     scheduler.released = NOTHING_RELEASED
     if scheduler.oldest_held != NOTHING_HELD:
         scheduler.held_rounds += 1
@@ -158,6 +163,7 @@ def _take_turn(cluster: Cluster, warp: Warp) -> bool:
     step = _TURN - scheduler.turn_left if scheduler.turn_left else 0
     is_fresh, executed_before = not scheduler.turn_left, warp.executed
     news_before = scheduler.events + log.reports
+    scheduler.turns += 1
     if is_fresh:
         warp.stalled = warp.lap = warp.lap_of_some = 0
         warp.idle_at, warp.oldest_held = NEVER, NOTHING_HELD

@@ -69,10 +69,10 @@ def hold_back(
     those of one lane.
     """
     state, scheduler, lanes = cluster.state, cluster.scheduler, bit_count(active)
-    oldest, previous = NOTHING_HELD, 0
-    for lane in range(WARP_SIZE):
-        address = state.lane_addresses[operand, lane]
-        if not has_lane(active, lane) or address == previous:
+    oldest, previous, rest = NOTHING_HELD, 0, active
+    while rest:
+        address, rest = state.lane_addresses[operand, lowest_bit(rest)], rest & rest - 1
+        if address == previous:
             continue
         previous = address
         for cta in range(state.ctas if in_all_ctas else 1):

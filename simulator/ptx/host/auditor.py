@@ -101,7 +101,7 @@ class Auditor:
             if halt == Halt.NEEDS_ROOM:
                 self._store.add_room()
             elif halt == Halt.NEEDS_MARKS:
-                count = 2 * len(self._cells.marks)
+                count = 4 * len(self._cells.marks)  # of which only the used pages take memory
                 self._cells.entries = self._cells.entries.copy(count)
                 self._cells.marks = self._cells.marks.copy(count)
             self._reader.read(incident_of)

@@ -27,7 +27,7 @@ from tcsim.ptx.host.wording import KernelIncident, cta_name
 from tcsim.ptx.lowering.drafts import BankAccess
 from tcsim.ptx.races import journal
 
-_PREPARED_CLUSTERS = 32
+_PREPARED_CLUSTERS, _MOST_PLANS = 32, plans.CAPACITY
 _STEP_MICROSECONDS = (
     50_000  # each return to Python costs a hundred, as its code has left the caches
 )
@@ -193,7 +193,7 @@ class Runner:
             except Error as error:
                 self._stop(refusal(drafts[first].site, error))
                 return
-        if table.count == plans.CAPACITY:
+        if table.count == _MOST_PLANS:
             plans.forget_all(self._cluster)
             self._memory.plans.clear()
         self._memory.plans.append(plan)
