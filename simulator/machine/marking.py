@@ -91,7 +91,8 @@ def _mark_now(
         stamps[first // STRIPE_LINES] = stamp
         visitors[first // STRIPE_LINES] |= 1 << index % TRACKS_IN_A_WORD
         lowest, highest, entry = min(lowest, first), max(highest, first), entry + 1
-    track.first_line, track.end_line, track.last_owed = lowest, highest + STRIPE_LINES, 0
+    track.first_line, track.end_line = lowest, highest + STRIPE_LINES
+    track.has_marks, track.last_owed = True, 0
     return entry
 
 
@@ -127,6 +128,7 @@ def _pay(shadow: Shadow, index: int, owed: OwedMark, first_entry: int, end_entry
     """Makes an owed mark on some of its footprint's entries. To do so again changes nothing."""
     footprint, lines = _footprint_at(owed.footprint), shadow.lines_per_cta
     start, stamp = owed.origin - shadow.tracks[index].cta * lines, owed.mark >> STAMP_SHIFT
+    shadow.tracks[index].has_marks = True
     least, end = stamp << STAMP_SHIFT, stamp + 1 << STAMP_SHIFT
     for entry in range(first_entry, min(end_entry, footprint.count)):
         first, masks = start + first_line_of(footprint, entry), masks_at(footprint, entry)
@@ -171,7 +173,7 @@ def _track_for(shadow: Shadow, cta: int, access: Access, agent: int) -> int:
         track = shadow.tracks[shadow.track_count]
         track.cta, track.access, track.agent, track.role = cta, access, agent, role_of(agent)
         track.first_line, track.end_line = shadow.lines_per_cta, 0
-        track.latest_stamp = track.last_owed = 0
+        track.latest_stamp, track.has_marks, track.last_owed = 0, False, 0
         word, bit = divmod(shadow.track_count, TRACKS_IN_A_WORD)
         shadow.track_sets[word, cta, access] |= 1 << bit
         shadow.track_count += 1
@@ -184,7 +186,8 @@ def clear_marks(shadow: Shadow) -> None:
     """Forgets every access. The caller forgets what the lines hold."""
     for index in range(shadow.track_count):
         track = shadow.tracks[index]
-        erase(part(shadow.marks[index], track.first_line, track.end_line - track.first_line))
+        if track.has_marks:
+            erase(part(shadow.marks[index], track.first_line, track.end_line - track.first_line))
         erase(_of_lines(shadow.stripe_stamps[index], track.first_line, track.end_line))
         erase(shadow.column_stamps[index])
         while track.debts:

@@ -52,6 +52,7 @@ class Track(Record):
     latest_stamp: int
     first_line: int
     end_line: int
+    has_marks: bool  # that are not just owed
     debts: int  # the address of the first in a list of its `OwedMark`s, or zero
     last_owed: int  # the latest mark, without its bytes, if that has been put off; or else zero
 

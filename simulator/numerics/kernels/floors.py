@@ -37,7 +37,7 @@ _PLANES = _EXPONENTS, _TAILS = [ws.SCALE_A - ws.A + plane for plane in (ws.EXPON
 _NO_EXPONENT = -128  # a zero's, which keeps its products' below `floor_of`
 _TAIL_BIAS, _ZERO_TAIL, _SIGN = 16, 63, -128  # every other product's tail is below a zero's
 _A_AT_ONCE = 32
-SLAB = 96  # values of k, for which a part of B fits the nearest cache
+SLAB = 64  # values of k, for which a part of B fits the nearest cache
 
 
 def suits(recipe: Recipe) -> bool:
