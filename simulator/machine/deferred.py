@@ -11,7 +11,7 @@ from tcsim.numerics.records import Bytes, Record, empty
 
 
 class Deferred(Record):
-    """The waiting products of one accumulator. `instructions.direct` adds to them and runs them."""
+    """The waiting products of one accumulator. `instructions.deferring` adds to them."""
 
     operands: Bytes = empty()  # each one's A and B, end to end; with no room, none can wait
     count: int = 0

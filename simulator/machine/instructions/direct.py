@@ -10,7 +10,6 @@ import numpy as np
 
 from tcsim.isa.formats import F32
 from tcsim.isa.instructions import Signs
-from tcsim.machine.deferred import Deferred
 from tcsim.machine.faults import Issuer, Operand, report_each
 from tcsim.machine.instructions.arithmetic import Arithmetic
 from tcsim.machine.transfer import Places, matrix_of
@@ -23,13 +22,12 @@ from tcsim.numerics.kernels.byte_tiles import GROUP
 from tcsim.numerics.kernels.driver import flushes_subnormals, set_rounding
 from tcsim.numerics.kernels.plan import NEAREST_EVEN, TOWARD_ZERO, kernel_address
 from tcsim.numerics.kernels.vectors import working_lanes
-from tcsim.numerics.raw import call, copy_bytes, same_bytes, start_of
-from tcsim.numerics.records import Int32s, Int64s, Record, caster, empty
+from tcsim.numerics.raw import call, start_of
+from tcsim.numerics.records import Int32s, Int64s, Record, empty
 from tcsim.numerics.routines import routine
 
 _BAND = 16  # rows, which are a warp's share of a wgmma
-_ROOM = 64  # for the values of k in one pass, or for those of one instruction if it has more
-DEFERRED_BYTES = (256 + 256) * _ROOM * 4  # for so many rows and columns of tf32
+ROOM = 64  # for the values of k in one pass, or for those of one instruction if it has more
 
 
 class Direct(Record):
@@ -41,7 +39,7 @@ class Direct(Record):
     m: int = 0
     n: int = 0
     k: int = 0
-    room: int = 0
+    room: int = 0  # in the planes, as for ROOM
     itemsize: int = 0  # of A and B
     c_table: Int32s = empty()  # as in its `Places`
     d_table: Int32s = empty()
@@ -49,9 +47,6 @@ class Direct(Record):
     a_table: Int32s = empty()
     b_table: Int32s = empty()
     cautions: Int64s = empty()
-
-
-_direct_at = caster(Direct)
 
 
 def prepare(
@@ -79,7 +74,7 @@ def prepare(
         plan.decode = kernel_address(planes.decode_registers, *operands, plan.m, plan.n)
         plan.a_table, plan.b_table = factors[0].table, factors[1].blocks.table
     else:
-        lanes, plan.room = math.gcd(arithmetic.n, working_lanes() // 2), max(_ROOM, plan.k)
+        lanes, plan.room = math.gcd(arithmetic.n, working_lanes() // 2), max(ROOM, plan.k)
         plan.decode = kernel_address(planes.decode, *operands, plan.room, lanes)
     band, is_small = math.gcd(_rows_of(d, plan.n), _BAND), (plan.n, plan.k) == (lanes, plan.room)
     plan.advance = kernel_address(direct.advance, rule, plan.room, lanes, holding, band, is_small)
@@ -133,14 +128,14 @@ def multiply(
     else:
         a, b = matrix_of(issuer, Operand.A), matrix_of(issuer, Operand.B)
         is_tame = call(plan.decode, (issuer.workspace, a, b, plan.m, plan.n, 0, 0, 0))
-    done = _advance(issuer, plan, plan.k, c, d, warps, warp_bytes) if is_tame else 0
+    done = advance(issuer, plan, plan.k, c, d, warps, warp_bytes) if is_tame else 0
     if done == plan.m:
         report_each(issuer, plan.cautions)
     return done
 
 
 @inlined
-def _advance(
+def advance(
     issuer: Issuer, plan: Direct, depth: int, c: int, d: int, warps: int, warp_bytes: int
 ) -> int:
     """Does the rest of `multiply`, for that many values of k in the workspace's planes."""
@@ -158,67 +153,3 @@ def _advance(
     # Where C is still whole, the general product starts again from the first row.
     replaces_c = c == d and plan.c_table[0] == plan.d_table[0]
     return done if done == plan.m or replaces_c else 0
-
-
-@inlined
-def can_wait(deferred: Deferred, plan: Direct) -> bool:
-    """Returns whether a product in place may be deferred, since it will have nothing to report."""
-    is_silent = plan.advance != 0 and len(plan.cautions) == 0 and not flushes_subnormals()
-    return is_silent and len(deferred.operands) != 0
-
-
-@inlined
-def can_join(deferred: Deferred, issuer: Issuer, plan: Direct, adds: bool) -> bool:
-    """Returns whether a product can go in one pass with those that wait, of which some do."""
-    first, table = _direct_at(deferred.direct), plan.d_table
-    is_alike = first.decode == plan.decode and first.advance == plan.advance and first.n == plan.n
-    has_room = (deferred.count + 1) * plan.k <= plan.room
-    if not (adds and is_alike and has_room and deferred.issuer == issuer.location):
-        return False
-    size = 4 * len(table)
-    return first.m == plan.m and same_bytes(start_of(first.d_table), start_of(table), size)
-
-
-@inlined
-def defer(deferred: Deferred, issuer: Issuer, plan: Direct, adds: bool) -> None:
-    """Keeps the workspace's A and B for later."""
-    if not deferred.count:
-        deferred.direct, deferred.adds = plan.location, adds
-    a, b, end = _kept_operands(deferred, deferred.count)
-    copy_bytes(a, matrix_of(issuer, Operand.A), b - a)
-    copy_bytes(b, matrix_of(issuer, Operand.B), end - b)
-    deferred.count += 1
-
-
-@inlined
-def recall(deferred: Deferred, issuer: Issuer, index: int) -> bool:
-    """Puts a product's A and B back in the workspace, and returns whether it adds C."""
-    a, b, end = _kept_operands(deferred, index)
-    copy_bytes(matrix_of(issuer, Operand.A), a, b - a)
-    copy_bytes(matrix_of(issuer, Operand.B), b, end - b)
-    return deferred.adds or index > 0
-
-
-@inlined
-def _kept_operands(deferred: Deferred, index: int) -> tuple[int, int, int]:
-    """Returns the addresses of a product's A, of its B, and of the end of that."""
-    plan = _direct_at(deferred.direct)
-    a_bytes, b_bytes = plan.m * plan.k * plan.itemsize, plan.k * plan.n * plan.itemsize
-    a = start_of(deferred.operands) + index * (a_bytes + b_bytes)
-    return a, a + a_bytes, a + a_bytes + b_bytes
-
-
-@routine
-def multiply_deferred(
-    deferred: Deferred, issuer: Issuer, storage: int, warps: int = 1, warp_bytes: int = 0
-) -> int:
-    """Does `multiply` for all waiting products. Each is left to do from the row that it returns."""
-    plan = _direct_at(deferred.direct)
-    if flushes_subnormals():
-        return 0
-    for index in range(deferred.count):
-        a, b, _ = _kept_operands(deferred, index)
-        if not call(plan.decode, (issuer.workspace, a, b, plan.m, plan.n, index * plan.k, 0, 0)):
-            return 0
-    c = storage if deferred.adds else 0
-    return _advance(issuer, plan, deferred.count * plan.k, c, storage, warps, warp_bytes)

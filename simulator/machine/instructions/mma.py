@@ -20,7 +20,7 @@ from tcsim.machine.fragments import (
     warps_of,
 )
 from tcsim.machine.incidents import operand_name
-from tcsim.machine.instructions import arithmetic, direct
+from tcsim.machine.instructions import arithmetic, deferring, direct
 from tcsim.machine.instructions.arithmetic import Arithmetic
 from tcsim.machine.instructions.direct import Direct
 from tcsim.machine.transfer import SPARE, Places, bytes_in, matrix_of, places_of
@@ -183,9 +183,9 @@ def finish_deferred(
 ) -> None:
     """Runs the products that wait, as `deferred.finish` asks."""
     part, storage = plan.parts[0], registers.addresses[Operand.D]
-    done = direct.multiply_deferred(deferred, issuer, storage, plan.warps, registers.warp_bytes)
+    done = deferring.multiply(deferred, issuer, storage, plan.warps, registers.warp_bytes)
     for index in range(deferred.count if done < plan.arithmetic.m else 0):
-        _finish(issuer, plan, part, registers, direct.recall(deferred, issuer, index), done)
+        _finish(issuer, plan, part, registers, deferring.recall(deferred, issuer, index), done)
 
 
 @routine

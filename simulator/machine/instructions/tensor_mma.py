@@ -10,7 +10,7 @@ from tcsim.machine.agents import PIPELINED, Role, queue_of
 from tcsim.machine.causes import Cause, assumption
 from tcsim.machine.deferred import Deferred
 from tcsim.machine.faults import Access, Issuer, Operand, is_stopped, report, report_each
-from tcsim.machine.instructions import arithmetic, direct, tensor_moves
+from tcsim.machine.instructions import arithmetic, deferring, direct, tensor_moves
 from tcsim.machine.instructions.cta_groups import check_group, record_group
 from tcsim.machine.instructions.memory_operands import MemoryOperand, check_reads, record_reads
 from tcsim.machine.instructions.tensor_mma_plan import CollectorUse, Plan, Scaling
@@ -45,8 +45,8 @@ def run(state: State, issuer: Issuer, plan: Plan, adds: bool) -> None:
     """Issues one MMA. It adds the old D only if `adds`."""
     queue, waiting = queue_of(issuer.agent, Role.MMA), state.deferred
     is_plain = not plan.shifts_a and len(plan.d_quarters) == 0
-    may_wait = is_plain and direct.can_wait(waiting, plan.direct)
-    if waiting.count and not (may_wait and direct.can_join(waiting, issuer, plan.direct, adds)):
+    may_wait = is_plain and deferring.can_wait(waiting, plan.direct)
+    if waiting.count and not (may_wait and deferring.can_join(waiting, issuer, plan.direct, adds)):
         deferred.finish(waiting)
     report_each(issuer, plan.cautions)
     _check(state, issuer, plan, adds, queue)
@@ -66,7 +66,7 @@ def run(state: State, issuer: Issuer, plan: Plan, adds: bool) -> None:
         _modify_inputs(issuer, plan)
         finisher = address_of(_finish_deferred)
         deferred.leave_to(waiting, finisher, issuer, plan.location, state.location)
-        direct.defer(waiting, issuer, plan.direct, adds)
+        deferring.defer(waiting, issuer, plan.direct, adds)
         multiplied = is_stored = True
     else:
         _modify_inputs(issuer, plan)
@@ -94,9 +94,9 @@ def run(state: State, issuer: Issuer, plan: Plan, adds: bool) -> None:
 @routine
 def _finish_deferred(waiting: Deferred, issuer: Issuer, plan: Plan, state: State) -> None:
     """Runs the products that wait, as `deferred.finish` asks."""
-    done = direct.multiply_deferred(waiting, issuer, regions.storage_of(state, issuer, plan.new_d))
+    done = deferring.multiply(waiting, issuer, regions.storage_of(state, issuer, plan.new_d))
     for index in range(waiting.count if done < plan.arithmetic.m else 0):
-        if _multiply(state, issuer, plan, direct.recall(waiting, issuer, index), done):
+        if _multiply(state, issuer, plan, deferring.recall(waiting, issuer, index), done):
             regions.scatter(state, issuer, matrix_of(issuer, Operand.D), plan.new_d)
 
 

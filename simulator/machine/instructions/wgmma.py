@@ -16,7 +16,7 @@ from tcsim.machine.clocks import end_stamp
 from tcsim.machine.deferred import Deferred
 from tcsim.machine.faults import Access, Issuer, Operand, is_stopped, report
 from tcsim.machine.fragments import IN_ARRAYS, Placement
-from tcsim.machine.instructions import direct, mma
+from tcsim.machine.instructions import deferring, mma
 from tcsim.machine.instructions.memory_operands import (
     MemoryOperand,
     check_reads,
@@ -143,10 +143,12 @@ def run(state: State, issuer: Issuer, plan: Plan, warpgroup: Warpgroup, adds: bo
     """Issues one wgmma for the issuer's four warps. It adds C only if `adds`."""
     queue, product, registers = wgmma_queue_of(issuer.agent), plan.product, warpgroup.registers
     only, waiting = product.parts[0], warpgroup.deferred
-    may_wait = plan.can_chain and direct.can_wait(waiting, only.direct)
+    may_wait = plan.can_chain and deferring.can_wait(waiting, only.direct)
     if not _continues(warpgroup.chain, plan):
         end_chain(warpgroup)
-    elif waiting.count and not (may_wait and direct.can_join(waiting, issuer, only.direct, adds)):
+    elif waiting.count and not (
+        may_wait and deferring.can_join(waiting, issuer, only.direct, adds)
+    ):
         deferred.finish(waiting)
     _check_registers(state, issuer, plan, warpgroup)
     check_reads(state, issuer, plan.tiles, queue, 0)
@@ -161,7 +163,7 @@ def run(state: State, issuer: Issuer, plan: Plan, warpgroup: Warpgroup, adds: bo
     if may_wait:
         finisher = address_of(mma.finish_deferred)
         deferred.leave_to(waiting, finisher, issuer, product.location, registers.location)
-        direct.defer(waiting, issuer, only.direct, adds)
+        deferring.defer(waiting, issuer, only.direct, adds)
     elif not mma.accumulate(issuer, product, only, registers, adds):
         return
     record_reads(state, issuer, plan.tiles, queue)

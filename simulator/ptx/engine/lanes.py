@@ -137,17 +137,10 @@ def synchronise(cluster: Cluster, warp: Warp, op: Exchange, active: int) -> int:
 
 @routine
 def shuffle(cluster: Cluster, warp: Warp, op: Exchange, active: int) -> int:
-    is_simple = _is_for_the_whole_warp(warp, op, active) and not warp.tainted_rows
     ready, values = _meet(cluster, warp, op, active), cluster.scalar_rows[SAVED]
     taint, has_taints = warp.taints[op.value], warp.tainted_rows != 0
-    sources, are_inside = cluster.scalar_rows[OLD], cluster.scalar_rows[OPERAND]
-    if is_simple:
-        givens, limits = register(warp, op.lane), register(warp, op.limits)
-        result, predicate = register(warp, op.result), register(warp, op.predicate)
-        for lane in range(WARP_SIZE):
-            sources[lane], are_inside[lane] = _source(op.mode, lane, givens[lane], limits[lane])
-        for lane in range(WARP_SIZE):
-            result[lane], predicate[lane] = values[sources[lane]], are_inside[lane]
+    if _is_for_the_whole_warp(warp, op, active) and not has_taints:
+        _shuffle_all(cluster, warp, op)
         return _part(warp, active, ready)
     for lane in range(WARP_SIZE):
         if not has_lane(ready, lane):
@@ -165,6 +158,19 @@ def shuffle(cluster: Cluster, warp: Warp, op: Exchange, active: int) -> int:
             cluster.outcomes[warp.pc] |= Outcome.READ_AN_ABSENT_LANE
             unwritten.add_taint(warp, own.result, lane, Origin.SHUFFLE)
     return _part(warp, active, ready)
+
+
+@inlined
+def _shuffle_all(cluster: Cluster, warp: Warp, op: Exchange) -> None:
+    """Does the rest of `shuffle` where no lane can read an undefined value."""
+    rows = cluster.scalar_rows
+    values, sources, are_inside = rows[SAVED], rows[OLD], rows[OPERAND]
+    operands, limits = register(warp, op.lane), register(warp, op.limits)
+    result, predicate = register(warp, op.result), register(warp, op.predicate)
+    for lane in range(WARP_SIZE):  # apart from the next loop, so that LLVM makes vectors of it
+        sources[lane], are_inside[lane] = _source(op.mode, lane, operands[lane], limits[lane])
+    for lane in range(WARP_SIZE):
+        result[lane], predicate[lane] = values[sources[lane]], are_inside[lane]
 
 
 @inlined

@@ -12,7 +12,7 @@ from tcsim.machine.agents import AGENTS_PER_CTA
 from tcsim.machine.deferred import Deferred
 from tcsim.machine.faults import FaultLog, Issuer, new_log
 from tcsim.machine.footprints import LINE_BYTES
-from tcsim.machine.instructions.direct import DEFERRED_BYTES
+from tcsim.machine.instructions.deferring import DEFERRED_BYTES
 from tcsim.machine.instructions.mma import RegisterAddresses, new_addresses
 from tcsim.machine.instructions.wgmma import new_warpgroup
 from tcsim.machine.registers import RegisterUse
