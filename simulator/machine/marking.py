@@ -1,8 +1,8 @@
 """Leaves the marks of accesses in shadow memory.
 
 A kernel's MMAs mark the same large footprints again and again, and a correct one seldom needs
-those marks: the stamps of whole stripes clear its other accesses. So a track only *owes* its latest
-mark on each footprint that never changes, until a search has to look at its lines.
+those marks: the stamps of whole stripes show its other accesses to be safe. So a track only *owes*
+its latest mark on each footprint that never changes, until a search has to look at its lines.
 """
 
 from tcsim.isa.errors import NotModelled

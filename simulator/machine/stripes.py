@@ -65,7 +65,10 @@ def mark(marks: Value, first: Value, masks: Value, fresh: Value, least_of_stamp:
 def mark_late(
     marks: Value, first: Value, masks: Value, mark: Value, least: Value, end: Value
 ) -> None:
-    """Leaves what `mark` would have, before all marks from `least` on. Its stamp ends at `end`."""
+    """Makes a mark late. Those of its stamp go from `least` up to `end`.
+
+    A line with a mark of that stamp keeps its site and gains the bytes. A later one is left alone.
+    """
     place, touched = marks + first * 8, _masks(masks).to(I64, unsigned=True)
     old = place.load(I64, STRIPE_LINES)
     new = (old >= least).select(old, mark) | touched

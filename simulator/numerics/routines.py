@@ -124,7 +124,7 @@ def every_routine() -> list[Routine[..., Any]]:
 def _entry_module(symbol: str, result: Any) -> ir.Module:
     """Returns the module with the function that others call, around the one that Numba has made."""
     context, made, module = result.target_context, result.fndesc, machine_code.new_module()
-    # No routine allocates, so no array needs its references counted.
+    # No routine allocates, so Numba's own library functions need not count references either.
     for name in ("NRT_incref", "NRT_decref"):
         nothing = ir.Function(module, ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t]), name)
         ir.IRBuilder(nothing.append_basic_block()).ret_void()

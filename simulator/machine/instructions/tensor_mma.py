@@ -1,4 +1,7 @@
-"""Runs a tcgen05.mma. It takes effect at once; whatever could tell is a finding."""
+"""Runs a tcgen05.mma. It acts as if it ran at once; whatever could tell is a finding.
+
+In a kernel, its arithmetic may wait for that of the next ones; see `deferred`.
+"""
 
 import numpy as np
 

@@ -1,4 +1,7 @@
-"""wgmma.mma_async. It takes effect at once; whatever could tell is a finding."""
+"""wgmma.mma_async. It acts as if it ran at once; whatever could tell is a finding.
+
+In a kernel, its arithmetic may wait for that of the next ones; see `deferred`.
+"""
 
 from functools import lru_cache
 from typing import NamedTuple

@@ -107,7 +107,7 @@ def advance(
                 return
             # A block sum keeps a NaN, whatever it adds to it.
             is_settled = total.get().is_nan().all() & isinstance(rule, BlockSum)
-            if adds_floors:  # which have taken the tame ones
+            if adds_floors:  # `take_by_floors` has done the tame tiles
                 with panel.builder.if_then((~is_settled).ir):
                     walk(row, column, total, tame=False)
                 return

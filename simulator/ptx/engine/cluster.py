@@ -179,7 +179,7 @@ class Scheduler(Record):
     next_warp: int = 0
     turn_left: int = 0  # instructions, if that warp's turn was interrupted
     steps: int = 0  # since Python last had a look
-    turns: int = 0  # that have not been skipped, or parts of such; only they change anything
+    turns: int = 0  # counts the times that a warp has really run; nothing changes in between
     events: int = 0  # counts what has happened that could let a waiting warp go on
     idle_rounds: int = 0  # since the last event
     stuck_rounds: int = 0  # the same, but a flag that is polled may yet change

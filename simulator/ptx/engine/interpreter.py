@@ -66,6 +66,7 @@ def _run_slice(cluster: Cluster) -> Status:
             return status
         if log.count:  # the checks below need room in the log
             return Status.INTERRUPTED
+        lifetime.end_chains(cluster)
         lifetime.check_exits(cluster)
         needs_python = log.count or holds_columns(cluster.state)
         if needs_python or not lifetime.is_next_prepared(cluster.backlog):
@@ -231,12 +232,12 @@ def _run_plain_scalars(cluster: Cluster, warp: Warp, ran: int, most: int) -> int
     """
     ops, outcomes, registers, lanes = cluster.ops, cluster.outcomes, warp.registers, warp.present
     first = pc = warp.pc
-    is_idle = False  # which is known only once it matters
+    has_waited = False  # for all work on its registers, which is asked only once it matters
     while pc < first + most and _is_plain(ops[pc]) and not _is_followed(warp, ops[pc]):
         op = ops[pc]
         if op.watch != Watch.NONE:
-            is_idle = is_idle or lends_nothing(cluster, warp)
-            if not is_idle:
+            has_waited = has_waited or lends_nothing(cluster, warp)
+            if not has_waited:
                 break
             note_results(cluster, warp, op)
         part(outcomes, pc, 1)[0] |= ran | Outcome.RAN_BEYOND_LANE_0 * (lanes > 1)

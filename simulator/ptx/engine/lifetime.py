@@ -108,6 +108,14 @@ def check_exits(cluster: Cluster) -> None:
 
 
 @inlined
+def end_chains(cluster: Cluster) -> None:
+    """Does what the warpgroups have put off, while its plans are still there."""
+    for index in range(len(cluster.warps)):
+        if cluster.warps[index].warpgroup.chain.count:
+            end_chain(cluster.warps[index].warpgroup)
+
+
+@inlined
 def is_next_prepared(backlog: Backlog) -> bool:
     """Returns whether there is another cluster, which can start with no help from Python."""
     place = (backlog.next_index - backlog.first_prepared) // backlog.step
@@ -160,8 +168,6 @@ def _reset(cluster: Cluster) -> None:
 def _reset_warp(cluster: Cluster, warp: Warp) -> None:
     for row in cluster.rows_to_clear:
         erase(register(warp, row))
-    warp.warpgroup.deferred.count = 0
-    end_chain(warp.warpgroup)
     for row in cluster.watched_rows:
         warp.uses[row].usage = Usage.IDLE
     if warp.tainted_rows:

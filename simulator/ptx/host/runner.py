@@ -28,9 +28,8 @@ from tcsim.ptx.lowering.drafts import BankAccess
 from tcsim.ptx.races import journal
 
 _PREPARED_CLUSTERS, _MOST_PLANS = 32, plans.CAPACITY
-_STEP_MICROSECONDS = (
-    50_000  # each return to Python costs a hundred, as its code has left the caches
-)
+# A return to Python takes some 0.1 ms, since its code has left the CPU's caches by then.
+_STEP_MICROSECONDS = 50_000
 _MOST_WAITING_BYTES = 32 << 20  # of a share's journals; then it waits for the grid's turn
 
 
@@ -73,7 +72,10 @@ class Runner:
         return self._tally
 
     def step(self, has_grid_turn: bool, is_wanted_soon: bool) -> Progress:
-        """Runs for a short while. Only the calling thread has the grid's turn."""
+        """Runs for a short while, and a shorter one if the thread has others to keep busy.
+
+        Only the calling thread has the grid's turn.
+        """
         progress, entries = self._run(has_grid_turn, is_wanted_soon), self._cluster.journal
         if entries.is_full or (progress != Progress.RUNNING and entries.entry_count):
             if has_grid_turn:
