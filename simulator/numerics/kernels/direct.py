@@ -1,8 +1,8 @@
 """The kernel of a direct product: a run of MMAs, which updates its accumulators where they lie.
 
 It takes only tame values (see `workspace`), as `planes` has decoded them, and leaves all others to
-the kernels of `plan`. It sums as `block_sum` does. Where `needs_rounding_mode` says so, the CPU must
-round toward zero, and a plain conversion then rounds each block.
+the kernels of `plan`. It sums as `block_sum` does. Where `needs_rounding_mode` says so, the CPU
+must round toward zero, and a plain conversion then rounds each block.
 """
 
 from collections.abc import Iterator
