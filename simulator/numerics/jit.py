@@ -32,7 +32,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Code calls routines by their symbols, so each must be linked before its caller loads.
 routine_linkers: dict[str, Callable[[], object]] = {}
-# Numba's other passes are for closures, reference counts and the like, and take a third longer.
+# Numba's other passes are for closures, reference counts and the like, and only cost time.
 _PASSES = (
     untyped_passes.TranslateByteCode,
     untyped_passes.FixupArgs,

@@ -112,8 +112,8 @@ def _typed_address(context: Any, routine: Any) -> Any:
     return types.int64(routine), generate
 
 
-# address_of(routine) is `Routine.address` for compiled code.
-address_of: Callable[[Routine[..., Any]], int] = intrinsic(_typed_address)
+# code_of(routine) is `Routine.address` for compiled code.
+code_of: Callable[[Routine[..., Any]], int] = intrinsic(_typed_address)
 
 
 def every_routine() -> list[Routine[..., Any]]:

@@ -1,6 +1,6 @@
 """Adds direct products to a `Deferred`, and multiplies them all in one pass."""
 
-from tcsim.machine.deferred import Deferred
+from tcsim.machine.deferred import Deferred, finish
 from tcsim.machine.faults import Issuer, Operand
 from tcsim.machine.instructions.direct import ROOM, Direct, advance
 from tcsim.machine.transfer import matrix_of
@@ -22,7 +22,14 @@ def can_wait(deferred: Deferred, plan: Direct) -> bool:
 
 
 @inlined
-def can_join(deferred: Deferred, issuer: Issuer, plan: Direct, adds: bool) -> bool:
+def make_room(deferred: Deferred, issuer: Issuer, plan: Direct, adds: bool, waits: bool) -> None:
+    """Finishes the products that wait, unless a new one that `waits` too can join them."""
+    if deferred.count and not (waits and _can_join(deferred, issuer, plan, adds)):
+        finish(deferred)
+
+
+@inlined
+def _can_join(deferred: Deferred, issuer: Issuer, plan: Direct, adds: bool) -> bool:
     """Returns whether a product can go in one pass with those that wait, of which some do."""
     first, table = _direct_at(deferred.direct), plan.d_table
     is_alike = first.decode == plan.decode and first.advance == plan.advance and first.n == plan.n

@@ -22,7 +22,7 @@ from tcsim.machine.state import COLLECTORS, State
 from tcsim.machine.transfer import SPARE, matrix_of, negate
 from tcsim.numerics.jit import inlined, internal
 from tcsim.numerics.raw import copy_bytes, peek, poke, same_bytes, start_of, view
-from tcsim.numerics.routines import address_of, routine
+from tcsim.numerics.routines import code_of, routine
 
 # PTX ISA, "Pipelined tcgen05 Instructions": an MMA follows all of these in issue order.
 _FOLLOWS = sum(1 << role for role in PIPELINED)
@@ -49,8 +49,7 @@ def run(state: State, issuer: Issuer, plan: Plan, adds: bool) -> None:
     queue, waiting = queue_of(issuer.agent, Role.MMA), state.deferred
     is_plain = not plan.shifts_a and len(plan.d_quarters) == 0
     may_wait = is_plain and deferring.can_wait(waiting, plan.direct)
-    if waiting.count and not (may_wait and deferring.can_join(waiting, issuer, plan.direct, adds)):
-        deferred.finish(waiting)
+    deferring.make_room(waiting, issuer, plan.direct, adds, may_wait)
     report_each(issuer, plan.cautions)
     _check(state, issuer, plan, adds, queue)
     if is_stopped(issuer):
@@ -67,7 +66,7 @@ def run(state: State, issuer: Issuer, plan: Plan, adds: bool) -> None:
         multiplied = _multiply_by_quarters(state, issuer, plan, adds)
     elif may_wait:
         _modify_inputs(issuer, plan)
-        finisher = address_of(_finish_deferred)
+        finisher = code_of(_finish_deferred)
         deferred.leave_to(waiting, finisher, issuer, plan.location, state.location)
         deferring.defer(waiting, issuer, plan.direct, adds)
         multiplied = is_stored = True

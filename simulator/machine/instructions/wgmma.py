@@ -42,7 +42,7 @@ from tcsim.machine.transfer import matrix_of, negate, signs_of
 from tcsim.numerics.jit import inlined, internal
 from tcsim.numerics.raw import copy_bytes, part, same_bytes, start_of
 from tcsim.numerics.records import Int32s, Record, Records
-from tcsim.numerics.routines import address_of, routine
+from tcsim.numerics.routines import code_of, routine
 
 _UNFENCED = Cause(
     Rule.MISSING_WGMMA_FENCE,
@@ -149,10 +149,7 @@ def run(state: State, issuer: Issuer, plan: Plan, warpgroup: Warpgroup, adds: bo
     may_wait = plan.can_chain and deferring.can_wait(waiting, only.direct)
     if not _continues(warpgroup.chain, plan):
         end_chain(warpgroup)
-    elif waiting.count and not (
-        may_wait and deferring.can_join(waiting, issuer, only.direct, adds)
-    ):
-        deferred.finish(waiting)
+    deferring.make_room(waiting, issuer, only.direct, adds, may_wait)
     _check_registers(state, issuer, plan, warpgroup)
     check_reads(state, issuer, plan.tiles, queue, 0)
     if is_stopped(issuer):
@@ -164,7 +161,7 @@ def run(state: State, issuer: Issuer, plan: Plan, warpgroup: Warpgroup, adds: bo
         regions.gather(state, issuer, tile.region, matrix_of(issuer, tile.operand))
         negate(matrix_of(issuer, tile.operand), tile.size, tile.signs)
     if may_wait:
-        finisher = address_of(mma.finish_deferred)
+        finisher = code_of(mma.finish_deferred)
         deferred.leave_to(waiting, finisher, issuer, product.location, registers.location)
         deferring.defer(waiting, issuer, only.direct, adds)
     elif not mma.accumulate(issuer, product, only, registers, adds):

@@ -9,6 +9,7 @@ from itertools import pairwise
 
 from tcsim.ptx.engine import lanes, matrices
 from tcsim.ptx.engine.ops import Flow
+from tcsim.ptx.lowering.dataflow import block_starts
 from tcsim.ptx.lowering.drafts import Draft
 from tcsim.ptx.lowering.scopes import Anchor
 from tcsim.ptx.scalar import Scalar
@@ -29,7 +30,7 @@ def rows_maybe_undefined(drafts: Sequence[Draft], rows: Collection[int]) -> set[
     """Returns those of the rows that some path from the kernel's entry reads before it writes."""
     bits = {row: 1 << index for index, row in enumerate(rows)}
     branches = {pc: x.code.pc for pc, x in enumerate(drafts) if isinstance(x.code, Anchor)}
-    edges = sorted({0, len(drafts), *branches.values(), *(pc + 1 for pc in branches)})
+    edges = sorted({0, len(drafts), *block_starts(drafts)})
     blocks = []
     for start, end in pairwise(edges):
         following = [branches[end - 1]] if end - 1 in branches else []
