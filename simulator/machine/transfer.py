@@ -20,7 +20,7 @@ from tcsim.numerics.routines import routine
 # The workspace has a matrix for each operand, and then these.
 POSITIONS, SPARE = range(len(Operand), GATHERED_MATRICES)
 RUN_WORDS, MOST_RUNS = 4, 2
-_VECTOR_BYTES = 16
+_VECTOR_BYTES, _PIECES_AT_ONCE = 16, 4
 _WIDEST_PIECE_BITS = 8192
 _LOW_WORD = (1 << 32) - 1
 
@@ -129,7 +129,7 @@ def _gather_at(storage: Value, table: Value, count: Value, bits: Value, matrix: 
     sizes = _sizes(bits)
     with branches(*_whole_widths(bits)) as (*whole, packed):
         for case, size in zip(whole, sizes, strict=True):
-            with case, loop(0, count) as index:
+            with case, loop(0, count, unrolled=_PIECES_AT_ONCE) as index:
                 _copy(matrix + index * size, storage + (_number(table, index) >> 3), size)
         with packed, loop(0, count) as index:
             number = _number(table, index)
@@ -148,7 +148,7 @@ def _scatter_at(
         branches(*_whole_widths(bits)) as (*whole, packed),
     ):
         for case, size in zip(whole, sizes, strict=True):
-            with case, loop(0, count) as index:
+            with case, loop(0, count, unrolled=_PIECES_AT_ONCE) as index:
                 place = storage + (_number(table, copy * count + index) >> 3)
                 _copy(place, matrix + index * size, size)
         with packed, loop(0, count) as index:
@@ -166,9 +166,9 @@ def _gather_runs(storage: Value, table: Value, count: Value, runs: Value, matrix
         return (storage + (_number(table, index) >> 3)).load(I64, RUN_WORDS)
 
     with branches(runs.equals(1)) as (one, two):
-        with one, loop(0, count) as index:
+        with one, loop(0, count, unrolled=_PIECES_AT_ONCE) as index:
             (matrix + index * (4 * RUN_WORDS)).store(run(index).to(I32))
-        with two, loop(0, count) as index:
+        with two, loop(0, count, unrolled=_PIECES_AT_ONCE) as index:
             both = run(index * 2) & _LOW_WORD | run(index * 2 + 1) << 32
             (matrix + index * (8 * RUN_WORDS)).store(both)
 
@@ -179,10 +179,10 @@ def _scatter_runs(matrix: Value, count: Value, table: Value, runs: Value, storag
         return storage + (_number(table, index) >> 3)
 
     with branches(runs.equals(1)) as (one, two):
-        with one, loop(0, count) as index:
+        with one, loop(0, count, unrolled=_PIECES_AT_ONCE) as index:
             words = (matrix + index * (4 * RUN_WORDS)).load(I32, RUN_WORDS)
             run(index).store(words.to(I64, unsigned=True))
-        with two, loop(0, count) as index:
+        with two, loop(0, count, unrolled=_PIECES_AT_ONCE) as index:
             both = (matrix + index * (8 * RUN_WORDS)).load(I64, RUN_WORDS)
             run(index * 2).store(both & _LOW_WORD)
             run(index * 2 + 1).store(both >> 32)

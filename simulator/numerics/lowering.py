@@ -37,9 +37,9 @@ class _Lower(lowering.Lower):  # type: ignore[misc]
         left, right = self.typeof(expr.lhs.name), self.typeof(expr.rhs.name)
         divisor = right.literal_value if isinstance(right, types.IntegerLiteral) else 0
         is_a_power = divisor > 0 and divisor.bit_count() == 1
-        if op not in _DIVISIONS or not is_a_power or not left == resty == types.int64:
+        if op not in _DIVISIONS or not is_a_power or resty != types.int64:
             return super().lower_binop(resty, expr, op)
-        dividend = self.loadvar(expr.lhs.name)
+        dividend = self.context.cast(self.builder, self.loadvar(expr.lhs.name), left, resty)
         if op is operator.mod:
             return self.builder.and_(dividend, dividend.type(divisor - 1))
         return self.builder.ashr(dividend, dividend.type(divisor.bit_length() - 1))

@@ -47,7 +47,9 @@ def new_module() -> ir.Module:
     return code_generator()._create_empty_module("tcsim")
 
 
-def compile_module(symbol: str, source: ir.Module, *linked: binding.ModuleRef) -> MachineCode:
+def compile_module(
+    symbol: str, source: ir.Module, *linked: binding.ModuleRef, unrolls: bool = True
+) -> MachineCode:
     """Compiles the function with that symbol, and all that it calls in the modules."""
     module = binding.parse_assembly(str(source))
     for other in linked:
@@ -56,9 +58,12 @@ def compile_module(symbol: str, source: ir.Module, *linked: binding.ModuleRef) -
         if not defined.is_declaration and defined.name != symbol:
             defined.linkage = "internal"
     module.verify()
-    passes, builder = code_generator()._module_pass_manager(opt=2)
-    passes.run(module, builder)
-    return MachineCode(code_generator()._tm.emit_object(module), callees_of(module))
+    options, target = binding.create_pipeline_tuning_options(2), code_generator()._tm
+    options.loop_vectorization, options.slp_vectorization = True, False
+    options.loop_unrolling = options.loop_interleaving = unrolls
+    builder = binding.create_pass_builder(target, options)
+    builder.getModulePassManager().run(module, builder)
+    return MachineCode(target.emit_object(module), callees_of(module))
 
 
 def from_cache(symbol: str) -> MachineCode | None:

@@ -59,8 +59,9 @@ class Routine(Generic[Parameters, Returned]):
         """Returns its machine code, with C's calling convention. No callee need be compiled."""
         with global_compiler_lock, _collector_paused():
             result = jit.to_ir(self._function, self._typed.replace(pysig=None))
-            source = _entry_module(self._symbol, result)
-            return machine_code.compile_module(self._symbol, source, result.library._final_module)
+            modules = _entry_module(self._symbol, result), result.library._final_module
+            # Most loops here have few turns, so unrolling would only fill the CPU's caches.
+            return machine_code.compile_module(self._symbol, *modules, unrolls=False)
 
     @cached_property
     def _typed(self) -> Any:

@@ -309,10 +309,19 @@ def _suffix(type: Type) -> str:
 
 
 @contextmanager
-def loop(start: Value | int, stop: Value, step: Value | int = 1) -> Iterator[Value]:
-    bounds = stop.like(start).ir, stop.ir, stop.like(step).ir
+def loop(
+    start: Value | int, stop: Value, step: Value | int = 1, *, unrolled: int = 0
+) -> Iterator[Value]:
+    """Emits a loop over a range. If `unrolled`, the machine code does so many turns at a time."""
+    bounds, module = (stop.like(start).ir, stop.ir, stop.like(step).ir), stop.builder.module
     with cgutils.for_range_slice(stop.builder, *bounds) as (index, _):
         yield stop.wrap(index)
+        last_block = stop.builder.block
+    if unrolled:
+        count = module.add_metadata(["llvm.loop.unroll.count", I32(unrolled)])
+        hints = ir.MDValue(module, [], str(len(module.metadata)))
+        hints.operands = hints, count  # LLVM wants them to start with themselves
+        last_block.terminator.set_metadata("llvm.loop", hints)
 
 
 @contextmanager
