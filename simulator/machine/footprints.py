@@ -7,6 +7,7 @@ for each of its lines, so that one vector operation checks or records a whole st
 import itertools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from operator import or_
 from typing import Annotated
 
 import numpy as np
@@ -23,10 +24,12 @@ from tcsim.numerics.kernels.vectors import (
     I64,
     Value,
     Variable,
+    branches,
     constant,
     constant_table,
     joined,
     lane_bits,
+    lane_numbers,
     loop,
 )
 from tcsim.numerics.raw import part, start_of, untouched, zero_bytes
@@ -37,6 +40,7 @@ LINE_BYTES, STRIPE_LINES = 16, 8
 STRIPE_BYTES = STRIPE_LINES * LINE_BYTES
 STRIPES_IN_A_LANE = COLUMNS * CELL_BITS // 8 // STRIPE_BYTES  # of tensor memory
 WHOLE_LINE = (1 << LINE_BYTES) - 1
+MASK_BYTES = 2 * STRIPE_LINES  # of an entry's masks
 _identities = itertools.count(1)
 
 
@@ -99,7 +103,7 @@ def add_line(footprint: Footprint, line: int, mask: int) -> None:
         footprint.lowest = footprint.highest = stripe
     if not count or footprint.stripes[count - 1] != stripe:
         footprint.stripes[count] = stripe
-        zero_bytes(masks_at(footprint, count), 2 * STRIPE_LINES)
+        zero_bytes(masks_at(footprint, count), MASK_BYTES)
         footprint.lowest = min(footprint.lowest, stripe)
         footprint.highest = max(footprint.highest, stripe)
         footprint.count = count = count + 1
@@ -134,7 +138,7 @@ def filling(footprint: Value, size: Value) -> Iterator[Callable[[Value], None]]:
     choosers = constant_table(size.builder, I16, rows.ravel().tolist())
 
     def chooser(row: Value) -> Value:
-        return (choosers + row * (2 * STRIPE_LINES)).load(I16, STRIPE_LINES)
+        return (choosers + row * MASK_BYTES).load(I16, STRIPE_LINES)
 
     def add(byte: Value) -> None:
         stripe, line = byte >> _shift(STRIPE_BYTES), byte >> _shift(LINE_BYTES) & STRIPE_LINES - 1
@@ -143,7 +147,7 @@ def filling(footprint: Value, size: Value) -> Iterator[Callable[[Value], None]]:
         entry.set(entry.get() & chooser(is_new + STRIPE_LINES) | own)
         last.set(last.get() + is_new)
         (stripes + last.get() * 4).store(stripe.to(I32))
-        (masks + last.get() * (2 * STRIPE_LINES)).store(entry.get())
+        (masks + last.get() * MASK_BYTES).store(entry.get())
         current.set(stripe)
 
     yield add
@@ -162,6 +166,22 @@ def fill_with_lines(footprint: Value, lines: Value, chosen: Value) -> None:
 
     `lines` is a vector of their numbers. `chosen` is the mask of its first lanes, which count.
     """
+    # In most copies, every eight lanes take one stripe, in an order that is at most swizzled.
+    firsts = lines.pick(x - x % STRIPE_LINES for x in range(lines.lanes))
+    in_order = lane_numbers(lines.builder, lines.lanes).to(I32) & STRIPE_LINES - 1
+    are_whole = (lines ^ firsts ^ in_order).folded(or_).equals(0) & chosen.equals(-1)
+    with branches(are_whole) as (whole, other):
+        with whole:
+            stripes = lines.pick(range(0, lines.lanes, STRIPE_LINES)) >> _shift(STRIPE_LINES)
+            fields = _fields_at(footprint)
+            fields["stripes"].load(I64, 0).store(stripes)
+            fields["masks"].load(I64, 0).store(constant(lines.builder, I16, -1, lines.lanes))
+            _note_extent(footprint, footprint.like(stripes.lanes), stripes)
+        with other:
+            _fill_with_any_lines(footprint, lines, chosen)
+
+
+def _fill_with_any_lines(footprint: Value, lines: Value, chosen: Value) -> None:
     builder, fields = chosen.builder, _fields_at(footprint)
     stripes, masks = (fields[name].load(I64, 0) for name in ("stripes", "masks"))
     own_stripes, places = lines >> _shift(STRIPE_LINES), (lines & STRIPE_LINES - 1).to(I8)
@@ -177,14 +197,19 @@ def fill_with_lines(footprint: Value, lines: Value, chosen: Value) -> None:
         own_lanes = rest.get() & up_to_its_end
         lane = chosen.wrap(builder.cttz(ends.get().ir, I1(1))).to(I64)
         (stripes + entry * 4).store((stripes + lane * 4).load(I32, 0))
-        (masks + entry * (2 * STRIPE_LINES)).store((~(lanes_by_line & own_lanes).equals(0)).to(I16))
+        (masks + entry * MASK_BYTES).store((~(lanes_by_line & own_lanes).equals(0)).to(I16))
         ends.set(ends.get() & ends.get() - 1)
         rest.set(rest.get() ^ own_lanes)
     first = own_stripes.pick([0] * lines.lanes)
     counted = (lane_bits(builder).to(I32) & chosen).equals(0).select(first, own_stripes)
+    _note_extent(footprint, count, counted)
+
+
+def _note_extent(footprint: Value, count: Value, stripes: Value) -> None:
+    fields = _fields_at(footprint)
     fields["count"].store(count)
-    fields["lowest"].store(counted.folded(Value.min).to(I64))
-    fields["highest"].store(counted.folded(Value.max).to(I64))
+    fields["lowest"].store(stripes.folded(Value.min).to(I64))
+    fields["highest"].store(stripes.folded(Value.max).to(I64))
 
 
 def _fields_at(footprint: Value) -> dict[str, Value]:
@@ -214,4 +239,4 @@ def first_line_of(footprint: Footprint, entry: int) -> int:
 @inlined
 def masks_at(footprint: Footprint, entry: int) -> int:
     """Returns the address of an entry's masks."""
-    return start_of(footprint.masks) + 2 * STRIPE_LINES * entry
+    return start_of(footprint.masks) + MASK_BYTES * entry

@@ -6,6 +6,7 @@ Bytes that are *staged* lie end to end, for the chosen lanes only.
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from functools import reduce
 from operator import or_
 
 from tcsim.isa.targets import WARP_SIZE
@@ -20,12 +21,17 @@ from tcsim.numerics.kernels.vectors import (
     Value,
     Variable,
     branches,
+    compiler_barrier,
     lane_bits,
     loop,
 )
 
 _VALUE_SIZES = tuple(INTEGER_OF_BYTES)
-_LANES_IN_A_CACHE_LINE = 4
+_LANES_AT_ONCE = 8
+# Eight lanes of 16 bytes mostly make a row, which has three cache lines unless it is aligned.
+_PREFETCHED_LANES = [first + x for first in range(0, WARP_SIZE, 8) for x in (0, 4, 7)]
+_WHOLE_WARP = (1 << WARP_SIZE) - 1
+_COPY_SIZES = LINE_BYTES, 8, 4
 _ACCESS_SIZES = *_VALUE_SIZES, LINE_BYTES, 2 * LINE_BYTES
 
 
@@ -51,6 +57,22 @@ def _by_size(
         yield from zip(cases, sizes, strict=True)
 
 
+def _each_access(
+    lanes: Value, size: Value, sizes: Sequence[int], usual: int
+) -> Iterator[tuple[int, Value, Value]]:
+    """Emits `_each_lane` for each of the sizes, and yields that size too.
+
+    A whole warp's accesses of the `usual` size get a quicker loop of their own.
+    """
+    with branches(size.equals(usual) & lanes.equals(_WHOLE_WARP)) as (whole, other):
+        with whole, loop(0, lanes.like(WARP_SIZE), unrolled=_LANES_AT_ONCE) as lane:
+            yield usual, lane, lane
+        with other:
+            for case, width in _by_size(size, sizes):
+                with case, _each_lane(lanes) as (lane, place):
+                    yield width, lane, place
+
+
 def _word(words: Value, lane: Value) -> Value:
     return (words + lane * 8).load(I64, 0)
 
@@ -59,10 +81,13 @@ def _word(words: Value, lane: Value) -> Value:
 def outside(addresses: Value, lowest: Value, highest: Value, alignment: Value) -> Value:
     """Finds the lanes whose address is out of a range, or misaligned."""
     found = addresses.load(I64, WARP_SIZE)
-    signs = found - lowest | found.like(highest) - found | 0 - (found & alignment - 1)
+    margins = (x - lowest | x.like(highest) - x for x in found.cut(WARP_SIZE // 4))
+    some_stray = (reduce(or_, margins).folded(or_) < 0) | (found.folded(or_) & alignment - 1 > 0)
     strays = Variable(lowest.like(0))
-    with found.builder.if_then((signs.folded(or_) < 0).ir, likely=False):
-        strays.set(_as_mask(signs < 0))
+    with found.builder.if_then(some_stray.ir, likely=False):
+        compiler_barrier(found.builder)  # or LLVM would keep every margin for this
+        found = addresses.load(I64, WARP_SIZE)
+        strays.set(_as_mask((found < lowest) | (found > highest) | (found & alignment - 1 > 0)))
     return strays.get()
 
 
@@ -95,19 +120,17 @@ def put(row: Value, lanes: Value, value: Value) -> None:
 @emitted
 def load(hosts: Value, offset: Value, size: Value, signed: Value, lanes: Value, row: Value) -> None:
     """Loads one value for each lane, from an offset after its host."""
-    for case, width in _by_size(size, _VALUE_SIZES):
-        with case, _each_lane(lanes) as (lane, _):
-            value = (_word(hosts, lane) + offset).load(INTEGER_OF_BYTES[width], 0)
-            extended = (signed > 0).select(value.to(I64), value.to(I64, unsigned=True))
-            (row + lane * 8).store(extended)
+    kept = (signed > 0).select(-1, size.like(-1) >> 64 - size * 8)
+    for width, lane, _ in _each_access(lanes, size, _VALUE_SIZES, usual=4):
+        value = (_word(hosts, lane) + offset).load(INTEGER_OF_BYTES[width], 0)
+        (row + lane * 8).store(value.to(I64) & kept)
 
 
 @emitted
 def stage(row: Value, size: Value, lanes: Value, staged: Value, stride: Value) -> None:
     """Stages one value of each lane, where a lane's bytes are `stride` apart from the next's."""
-    for case, width in _by_size(size, _VALUE_SIZES):
-        with case, _each_lane(lanes) as (lane, place):
-            (staged + place * stride).store((row + lane * 8).load(INTEGER_OF_BYTES[width], 0))
+    for width, lane, place in _each_access(lanes, size, _VALUE_SIZES, usual=4):
+        (staged + place * stride).store((row + lane * 8).load(INTEGER_OF_BYTES[width], 0))
 
 
 @emitted
@@ -131,12 +154,11 @@ def narrow(row: Value, size: Value, count: Value, values: Value) -> None:
 def store(staged: Value, size: Value, lanes: Value, hosts: Value, void: Value) -> Value:
     """Stores the staged bytes in rising order of lanes, and finds those that change memory."""
     changed = Variable(lanes.like(0))
-    for case, width in _by_size(size, _ACCESS_SIZES):
-        with case, _each_lane(lanes) as (lane, place):
-            host, new = _word(hosts, lane), (staged + place * width).load(I8, width)
-            old = host.equals(void).select(new.like(0), host.load(I8, width))
-            changed.set(changed.get() | (~old.equals(new).all()).to(I64, unsigned=True) << lane)
-            host.store(new)
+    for width, lane, place in _each_access(lanes, size, _ACCESS_SIZES, usual=LINE_BYTES):
+        host, new = _word(hosts, lane), (staged + place * width).load(I8, width)
+        old = host.equals(void).select(new.like(0), host.load(I8, width))
+        changed.set(changed.get() | (~old.equals(new).all()).to(I64, unsigned=True) << lane)
+        host.store(new)
     return changed.get()
 
 
@@ -144,10 +166,9 @@ def store(staged: Value, size: Value, lanes: Value, hosts: Value, void: Value) -
 def are_stored(staged: Value, size: Value, lanes: Value, hosts: Value) -> Value:
     """Tells whether every lane's host holds its staged bytes."""
     same = Variable(lanes.equals(lanes))
-    for case, width in _by_size(size, _ACCESS_SIZES):
-        with case, _each_lane(lanes) as (lane, place):
-            new = (staged + place * width).load(I8, width)
-            same.set(same.get() & _word(hosts, lane).load(I8, width).equals(new).all())
+    for width, lane, place in _each_access(lanes, size, _ACCESS_SIZES, usual=LINE_BYTES):
+        new = (staged + place * width).load(I8, width)
+        same.set(same.get() & _word(hosts, lane).load(I8, width).equals(new).all())
     return same.get().to(I64, unsigned=True)
 
 
@@ -156,11 +177,28 @@ def copy(
     addresses: Value, distance: Value, reading: Value, size: Value, lanes: Value, hosts: Value
 ) -> None:
     """Copies to each lane's host from `distance` after its address. Those not `reading` store 0."""
-    for case, width in _by_size(size, (LINE_BYTES, 8, 4)):
-        with case, _each_lane(lanes) as (lane, _):
-            host, reads = _word(hosts, lane), (reading >> lane & 1).equals(1)
-            found = reads.select(_word(addresses, lane) + distance, host).load(I8, width)
-            host.store(reads.select(found, 0))
+    with branches(reading.equals(lanes)) as (all_read, some_do_not):
+        with all_read:
+            for width, lane, _ in _each_access(lanes, size, _COPY_SIZES, usual=LINE_BYTES):
+                _word(hosts, lane).store((_word(addresses, lane) + distance).load(I8, width))
+        with some_do_not:
+            for width, lane, _ in _each_access(lanes, size, _COPY_SIZES, usual=LINE_BYTES):
+                host, reads = _word(hosts, lane), (reading >> lane & 1).equals(1)
+                found = reads.select(_word(addresses, lane) + distance, host).load(I8, width)
+                host.store(reads.select(found, 0))
+
+
+@emitted
+def note_by_line(
+    hosts: Value, lanes: Value, size: Value, memory: Value, table: Value, note: Value
+) -> None:
+    """Stores a word for each lane's line of a memory: `note`, the lane and its mask of bytes."""
+    for width, lane, _ in _each_access(lanes, size, _COPY_SIZES, usual=LINE_BYTES):
+        host, mask = _word(hosts, lane), lane.like((1 << width) - 1)
+        if width < LINE_BYTES:
+            mask <<= host & LINE_BYTES - 1
+        place = table + (host - memory >> 4) * 8
+        place.store(note + (lane << LINE_BYTES) + mask)
 
 
 @emitted
@@ -186,7 +224,7 @@ def add_to_footprint(
 @emitted
 def prefetch(addresses: Value, distance: Value) -> None:
     """Prefetches from `distance` after the addresses, for lanes that take 16 bytes each."""
-    for lane in range(0, WARP_SIZE, _LANES_IN_A_CACHE_LINE):
+    for lane in _PREFETCHED_LANES:
         ((addresses + 8 * lane).load(I64, 0) + distance).prefetch()
 
 

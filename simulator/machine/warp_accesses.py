@@ -12,6 +12,7 @@ from tcsim.machine.footprints import Footprint
 from tcsim.machine.state import State
 from tcsim.numerics.jit import inlined
 from tcsim.numerics.raw import lowest_bit, start_of
+from tcsim.numerics.records import Int64s
 from tcsim.numerics.routines import routine
 
 APART = 1 << 62  # as a distance: each lane must be located alone, and may have a fault
@@ -43,6 +44,16 @@ def find_hosts(state: State, lanes: int, size: int, alignment: int, writes: bool
     distance = distance_of(state, 0, lanes, size, alignment, writes)
     lane_vectors.add_to_all((state.lane_addresses, distance, state.hosts))
     return distance
+
+
+@inlined
+def prefetch_next(addresses: Int64s, distance: int, previous: int) -> int:
+    """Prefetches for the next access, which is mostly as far on as this one is from the last.
+
+    `previous` is what that one's call has returned.
+    """
+    lane_vectors.prefetch((addresses, distance + addresses[0] - previous))
+    return int(addresses[0])
 
 
 @routine

@@ -114,6 +114,7 @@ def named(cluster: Cluster, warp: Warp, op: Barrier, active: int) -> int:
             has_no_count = word_of(warp, op.threads, lowest_bit(active)) == EVERY_THREAD
             warp.barrier_is_for_all = op.aligned and has_no_count
             divergence.note_arrival(cluster, warp)
+            lane_races.synchronise(cluster, warp)  # already, so that other warps can use the log
             _arrive(cluster, warp, number, threads)
             if op.mode == BarrierMode.ARRIVE:
                 _let_go(warp, 0)

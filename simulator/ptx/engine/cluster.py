@@ -2,9 +2,12 @@
 
 from typing import Annotated
 
+import numpy as np
+from numpy.typing import NDArray
+
 from tcsim.isa.targets import WARP_SIZE
 from tcsim.machine.address_space import Mapping
-from tcsim.machine.faults import FaultLog, Issuer
+from tcsim.machine.faults import Access, FaultLog, Issuer
 from tcsim.machine.footprints import LINE_BYTES
 from tcsim.machine.instructions.mbarriers import NO_MBARRIER
 from tcsim.machine.instructions.mma import RegisterAddresses
@@ -82,6 +85,10 @@ class Warp(Record):
     gained_registers: int = 0  # for each thread, by setmaxnreg
     grid_wait_stamp: int = 0  # at its first griddepcontrol.wait
 
+    # For `warp_accesses.prefetch_next`.
+    last_source: int = 0
+    last_target: int = 0
+
     # For `divergence`.
     barrier_site: int = NOWHERE
     barrier_is_for_all: bool = False  # it is aligned, and has no count
@@ -102,6 +109,7 @@ class Warp(Record):
     lane_epoch: int = 0  # a number for the time since its lanes last synchronised, or zero
     has_stored: bool = False  # in that time
     exchanges: int = 0  # shuffles and votes of all its lanes, which no earlier read can outlast
+    is_in_table: bool = False  # `Cluster.lane_cells` has had its accesses of that time
     has_raced: bool = False  # in the current instruction, which counts only once
     copies_known_to_all: int = 0  # the stamp of its cp.async that all lanes know to be done
 
@@ -149,6 +157,28 @@ class LaneCell(Record):
     exchanges: int  # `Warp.exchanges` when it was last used
     write_site: int
     read_site: int
+
+
+class LaneAccess(Record):
+    """An access by some lanes of a warp."""
+
+    lanes: int
+    size: int
+    access: Access
+    by_whole_warp: bool
+    site: int
+    exchanges: int  # `Warp.exchanges` at that time
+
+
+class LaneLog(Record):
+    """One warp's latest accesses, which `Cluster.lane_cells` has not had yet. See `lane_log`."""
+
+    entries: Records[LaneAccess]
+    addresses: Annotated[Int64s, 2]  # [entry, lane]
+    visits: NDArray[np.uint16]  # [region]
+    warp: int = 0  # its index
+    count: int = 0
+    screened: int = 0  # so many of the entries are known not to meet
 
 
 class Plans(Record):
@@ -252,7 +282,9 @@ class Cluster(Record):
     is_replayed: bool = False  # so that every instruction must really run
     follows_a_kernel: bool  # as a dependent launch
 
+    lane_log: LaneLog
     lane_cells: Records[LaneCell]
+    warps_in_table: int = 0  # see `Warp.is_in_table`
     lane_epochs: int = 0
     copiers: Int64s  # [line of shared memory]: which lane's cp.async wrote it last, and when
 

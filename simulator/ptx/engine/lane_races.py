@@ -1,7 +1,8 @@
 """Finds races between the lanes of one warp, which the clocks of warps cannot see.
 
 A table remembers which lane last wrote and read each byte since its warp last synchronised. An
-entry can be pushed out by another, which can only hide a race.
+entry can be pushed out by another, which can only hide a race. Accesses that cannot race wait in
+`lane_log`, and most are forgotten there.
 """
 
 from tcsim.isa.formats import F32
@@ -12,12 +13,15 @@ from tcsim.machine.causes import Cause
 from tcsim.machine.clocks import finished_for
 from tcsim.machine.faults import Access, report
 from tcsim.machine.footprints import LINE_BYTES, WHOLE_LINE
+from tcsim.machine.lane_vectors import note_by_line
 from tcsim.machine.rules import Rule
 from tcsim.machine.shadow import BY_SMALL_COPY, WRITER_BITS
 from tcsim.numerics.jit import inlined
 from tcsim.numerics.raw import lowest_bit, start_of
+from tcsim.numerics.records import Int64s
 from tcsim.numerics.routines import routine
-from tcsim.ptx.engine.cluster import Cluster, LaneCell, Warp
+from tcsim.ptx.engine import lane_log
+from tcsim.ptx.engine.cluster import Cluster, LaneAccess, LaneCell, Warp
 from tcsim.ptx.engine.operands import has_lane
 from tcsim.ptx.engine.ops import LOW_WORD
 
@@ -57,7 +61,10 @@ def differ_by_rounding(one: int, other: int) -> bool:
 @inlined
 def synchronise(cluster: Cluster, warp: Warp) -> None:
     """Orders all that the warp's lanes have done before all that they do next."""
-    warp.lane_epoch, warp.has_stored = 0, False
+    if cluster.lane_log.warp == warp.index:
+        cluster.lane_log.count = cluster.lane_log.screened = 0
+    cluster.warps_in_table -= warp.is_in_table
+    warp.lane_epoch, warp.has_stored, warp.is_in_table = 0, False, False
     warp.copies_known_to_all = _awaited_copies(cluster, warp)
 
 
@@ -70,16 +77,10 @@ def _awaited_copies(cluster: Cluster, warp: Warp) -> int:
 @inlined
 def note_copies(cluster: Cluster, warp: Warp, lanes: int, size: int) -> None:
     """Records which lane issued each cp.async at `State.hosts`. A wait covers only its own."""
-    state, copiers = cluster.state, cluster.copiers
-    hosts, memory, mask = state.hosts, state.memory, (1 << size) - 1
+    state = cluster.state
     stamp = state.clocks.now[queue_of(warp.issuer.agent, Role.SMALL_COPY)]
     first_thread = stamp << _STAMP_SHIFT | warp.index * WARP_SIZE << LINE_BYTES
-    while lanes:
-        lane, lanes = lowest_bit(lanes), lanes & lanes - 1
-        byte = hosts[lane] - start_of(memory)
-        if 0 <= byte < len(memory):
-            line, offset = divmod(byte, LINE_BYTES)
-            copiers[line] = first_thread | lane << LINE_BYTES | mask << offset
+    note_by_line((state.hosts, lanes, size, state.memory, cluster.copiers, first_thread))
 
 
 @routine
@@ -126,15 +127,40 @@ def note_accesses(
     Two kinds of read are checked but not recorded: a matrix load, which waits for every lane,
     and a global load, since compilers let several lanes read a value that one then updates.
     """
-    addresses = cluster.state.lane_addresses[0]
     warp.has_stored |= access != Access.READ
-    warp.has_raced = False
     if not warp.lane_epoch:
         cluster.lane_epochs += 1
         warp.lane_epoch = cluster.lane_epochs
-    # The loop runs for every word of every store, so it takes all that it needs out of the records.
-    cells, epoch, exchanges, site = cluster.lane_cells, warp.lane_epoch, warp.exchanges, warp.pc
-    reads, has_stored, words = access == Access.READ, warp.has_stored, max(size // _CELL_BYTES, 1)
+    log = cluster.lane_log
+    if log.count and log.warp != warp.index:
+        _enter_log(cluster)
+    lane_log.add(log, warp, cluster.state.lane_addresses[0], lanes, size, access, by_whole_warp)
+    # Nothing waits while the table is in use, so that it holds the same as it would with no log.
+    if cluster.warps_in_table or log.count == lane_log.CAPACITY or lane_log.may_meet(log, warp):
+        _enter_log(cluster)
+
+
+@routine
+def _enter_log(cluster: Cluster) -> None:
+    """Moves the logged accesses to the table. Only the current instruction's can race."""
+    log = cluster.lane_log
+    warp = cluster.warps[log.warp]
+    for index in range(log.count):
+        _enter(cluster, warp, log.entries[index], log.addresses[index])
+    log.count = log.screened = 0
+    cluster.warps_in_table += not warp.is_in_table
+    warp.is_in_table = True
+
+
+@inlined
+def _enter(cluster: Cluster, warp: Warp, entry: LaneAccess, addresses: Int64s) -> None:
+    """Checks and records an access in the table."""
+    warp.has_raced = False
+    # The loop runs for every word, so it takes all that it needs out of the records.
+    cells, epoch, exchanges, site = cluster.lane_cells, warp.lane_epoch, entry.exchanges, entry.site
+    lanes, size = entry.lanes, entry.size
+    reads, words = entry.access == Access.READ, max(size // _CELL_BYTES, 1)
+    by_whole_warp, has_stored = entry.by_whole_warp, warp.has_stored
     first_bytes = -1 if size >= _CELL_BYTES else (1 << 8 * size) - 1
     while lanes:
         lane, lanes = lowest_bit(lanes), lanes & lanes - 1
@@ -151,7 +177,7 @@ def note_accesses(
             # High bits are mixed in, so that equal offsets in different arrays rarely collide.
             cell = cells[place + 1031 * ((place >> 12) + (place >> 37)) & CAPACITY - 1]
             if cell.epoch == epoch and cell.place == place:
-                _note_again(warp, cell, who, mask, access, is_recorded)
+                _note_again(warp, entry, cell, who, mask, is_recorded)
             elif is_recorded:
                 cell.epoch, cell.place, cell.exchanges = epoch, place, exchanges
                 cell.writers, cell.readers = (0, own) if reads else (own, 0)
@@ -160,31 +186,31 @@ def note_accesses(
 
 @inlined
 def _note_again(
-    warp: Warp, cell: LaneCell, who: int, mask: int, access: Access, is_recorded: bool
+    warp: Warp, entry: LaneAccess, cell: LaneCell, who: int, mask: int, is_recorded: bool
 ) -> None:
     """Checks and records an access to bytes of a cell that the warp has used in this epoch."""
     own = who * _EACH_BYTE & mask
-    if cell.exchanges != warp.exchanges:  # a shuffle or a vote has ended the earlier reads
-        cell.exchanges, cell.readers = warp.exchanges, 0
+    if cell.exchanges != entry.exchanges:  # a shuffle or a vote has ended the earlier reads
+        cell.exchanges, cell.readers = entry.exchanges, 0
     if cell.writers & mask not in (0, own) or cell.readers & mask not in (0, own):
-        _meet_others(warp, cell, who, mask, access, is_recorded)
-    elif access != Access.READ:
-        cell.writers, cell.write_site = cell.writers | own, warp.pc
+        _meet_others(warp, entry, cell, who, mask, is_recorded)
+    elif entry.access != Access.READ:
+        cell.writers, cell.write_site = cell.writers | own, entry.site
     elif is_recorded:
-        cell.readers, cell.read_site = cell.readers | own, warp.pc
+        cell.readers, cell.read_site = cell.readers | own, entry.site
 
 
 @routine
 def _meet_others(
-    warp: Warp, cell: LaneCell, who: int, mask: int, access: Access, is_recorded: bool
+    warp: Warp, entry: LaneAccess, cell: LaneCell, who: int, mask: int, is_recorded: bool
 ) -> None:
     """Does the rest of `_note_again`, for bytes that other lanes have used."""
-    first_reader = cell.readers >> lowest_bit(mask) & 0xFF
+    access, first_reader = entry.access, cell.readers >> lowest_bit(mask) & 0xFF
     bytes_are_alike = cell.readers & mask == first_reader * _EACH_BYTE & mask
     if access == Access.READ and bytes_are_alike and not cell.writers & mask:
         if is_recorded:  # a short cut for when all lanes read one value
             cell.readers = cell.readers & ~mask | _SEVERAL * _EACH_BYTE & mask
-            cell.read_site = warp.pc
+            cell.read_site = entry.site
         return
     racing_write = racing_read = 0
     for shift in range(lowest_bit(mask), 8 * _CELL_BYTES, 8):
@@ -196,13 +222,13 @@ def _meet_others(
             racing_write |= (by_another and writer != _SEVERAL) << shift
             if is_recorded:
                 cell.readers ^= (reader ^ (who if reader in (0, who) else _SEVERAL)) << shift
-                cell.read_site = warp.pc
+                cell.read_site = entry.site
         elif access == Access.REWRITE and by_another:
             cell.writers ^= (writer ^ _SEVERAL) << shift
         else:
             # A matrix's store waits for all lanes, and lanes of one store are compared elsewhere.
             waits = who == _TOGETHER
-            racing_write |= (by_another and not waits and cell.write_site != warp.pc) << shift
+            racing_write |= (by_another and not waits and cell.write_site != entry.site) << shift
             racing_read |= (reader not in (0, who) and not waits) << shift
             cell.writers ^= (writer ^ who) << shift
             cell.readers ^= reader << shift
@@ -217,4 +243,4 @@ def _meet_others(
             other_access=Access.WRITE if racing_write else Access.READ,
         )
     if access != Access.READ:
-        cell.write_site = warp.pc
+        cell.write_site = entry.site

@@ -15,7 +15,7 @@ from tcsim.numerics.jit import inlined, internal
 from tcsim.numerics.raw import copy_bytes, erase, erase_records, lowest_bit, start_of, zero_bytes
 from tcsim.numerics.records import Record
 from tcsim.numerics.routines import routine
-from tcsim.ptx.engine import divergence, flags, unwritten
+from tcsim.ptx.engine import divergence, flags, lane_races, unwritten
 from tcsim.ptx.engine.cluster import (
     EXITS,
     NOTHING_HELD,
@@ -79,6 +79,7 @@ def leave(cluster: Cluster, warp: Warp, op: NoOperands, active: int) -> int:
     note_progress(cluster)
     if not warp.live:
         divergence.settle(warp)
+        lane_races.synchronise(cluster, warp)
         agent, exits = warp.issuer.agent, cta_slot(cluster, warp.issuer.cta, EXITS)
         clocks.release(cluster.state.clocks, cluster_barrier_slot(cluster), agent)
         clocks.release(cluster.state.clocks, exits, agent)

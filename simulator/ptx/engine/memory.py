@@ -8,7 +8,7 @@ from tcsim.machine.address_space import Space, is_shared, window_of
 from tcsim.machine.causes import illegal
 from tcsim.machine.faults import Access, report
 from tcsim.machine.state import STAGING_BYTES
-from tcsim.machine.warp_accesses import APART, add_lanes, find_hosts
+from tcsim.machine.warp_accesses import APART, add_lanes, find_hosts, prefetch_next
 from tcsim.numerics.jit import inlined, internal
 from tcsim.numerics.raw import lowest_bit, peek, poke, start_of, zero_bytes
 from tcsim.numerics.records import Int64s, Record
@@ -167,6 +167,7 @@ def _write(cluster: Cluster, warp: Warp, op: Store, active: int) -> None:
     state, issuer, size, values = cluster.state, warp.issuer, op.size, op.values
     addresses, span = state.lane_addresses[0], size * len(values)
     is_together = _locate_lanes(cluster, warp, active, span, True)
+    warp.last_target = prefetch_next(state.hosts, 0, warp.last_target)
     staged = start_of(state.staging)
     for index in range(len(values)):
         row = register(warp, values[index])

@@ -7,7 +7,7 @@ from tcsim.machine.agents import Role, queue_of
 from tcsim.machine.causes import illegal
 from tcsim.machine.faults import Access, report
 from tcsim.machine.shadow import BY_SMALL_COPY
-from tcsim.machine.warp_accesses import APART, add_lanes, distance_of, find_hosts
+from tcsim.machine.warp_accesses import APART, add_lanes, distance_of, find_hosts, prefetch_next
 from tcsim.numerics.jit import inlined, internal
 from tcsim.numerics.raw import copy_bytes, zero_bytes
 from tcsim.numerics.records import Record
@@ -47,7 +47,8 @@ def copy(cluster: Cluster, warp: Warp, op: SmallCopy, active: int) -> int:
         _note_targets(cluster, warp, _copy_lane_by_lane(cluster, warp, op, active), size)
     else:
         sources = state.lane_addresses[_SOURCE]
-        lane_vectors.prefetch((sources, distance))  # which the checks leave time for
+        warp.last_source = prefetch_next(sources, distance, warp.last_source)
+        warp.last_target = prefetch_next(state.hosts, 0, warp.last_target)
         _note_targets(cluster, warp, active, size)
         if reading:
             global_memory.note_together(cluster, _SOURCE, reading, size, distance, False)
@@ -79,8 +80,8 @@ def _note_targets(cluster: Cluster, warp: Warp, lanes: int, size: int) -> None:
 
 @internal
 def _copy_lane_by_lane(cluster: Cluster, warp: Warp, op: SmallCopy, active: int) -> int:
-    """Returns the lanes that have copied, whose targets are then in `State.hosts`."""
-    state, issuer, size = cluster.state, warp.issuer, op.size
+    """Returns the lanes that have copied to shared memory, at what is then in `State.hosts`."""
+    state, issuer, size, copied = cluster.state, warp.issuer, op.size, 0
     for lane in range(WARP_SIZE):
         if not has_lane(active, lane):
             continue
@@ -89,11 +90,12 @@ def _copy_lane_by_lane(cluster: Cluster, warp: Warp, op: SmallCopy, active: int)
             read = 0 if read & 1 else size
         if read > size:
             report(issuer, _READS_TOO_MUCH, value=read)
-            return active & (1 << lane) - 1
+            break
         target, source = state.lane_addresses[_TARGET, lane], state.lane_addresses[_SOURCE, lane]
         host = state.hosts[lane] = locate(state, issuer, lane, target, size, size, True)
         found = locate(state, issuer, lane, source, read, size, False) if read else void_of(state)
         global_memory.note_bytes(cluster, source, found, read)
         zero_bytes(host, size)
         copy_bytes(host, found, read)
-    return active
+        copied |= (host != void_of(state)) << lane
+    return copied

@@ -21,7 +21,7 @@ from tcsim.numerics.arrays import Array
 from tcsim.numerics.kernels.workspace import workspace_address
 from tcsim.numerics.raw import untouched
 from tcsim.numerics.records import Record, Records, empty
-from tcsim.ptx.engine import flags, lane_races, lifetime
+from tcsim.ptx.engine import flags, lane_log, lane_races, lifetime
 from tcsim.ptx.engine.cluster import (
     NAMED_BARRIERS,
     Backlog,
@@ -116,6 +116,7 @@ class ClusterMemory:
             global_agents=np.zeros(agents, np.int32),
             global_numbers=np.zeros(agents, np.int32),
             follows_a_kernel=False,
+            lane_log=lane_log.new_log(),
             lane_cells=Records(LaneCell, lane_races.CAPACITY),
             copiers=untouched((len(state.memory) // LINE_BYTES,), np.int64),
             undefined_rows=program.undefined_rows,
