@@ -123,12 +123,10 @@ def clear_slot(clocks: Clocks, slot: int) -> None:
 @inlined
 def known_to_all(clocks: Clocks, clock: Clock, issuer: Issuer, other: int) -> int:
     """Returns the latest stamp of another agent that all of the issuer's warps know of."""
-    latest = 1 << 31
+    latest, known, column = 1 << 31, clocks.known[clock], clocks.columns[other]
     for warp in range(issuer.agent, issuer.agent + issuer.warps):
-        if clock == Clock.ORDERED and warp == other:
-            latest = min(latest, clocks.now[warp])
-        else:
-            latest = min(latest, stamp_in(clocks, clocks.known[clock, warp], other))
+        is_own = clock == Clock.ORDERED and warp == other
+        latest = min(latest, clocks.now[warp] if is_own else known[warp, column])
     return latest
 
 

@@ -1,7 +1,7 @@
 """Which bytes of shared and tensor memory hold data, and how that came there."""
 
 from tcsim.machine import stripes
-from tcsim.machine.footprints import STRIPE_LINES, Footprint, first_line_of, masks_at
+from tcsim.machine.footprints import MASK_BYTES, STRIPE_LINES, Footprint, first_line_of, masks_at
 from tcsim.machine.shadow import (
     BY_BULK_COPY,
     BY_STORE,
@@ -11,12 +11,14 @@ from tcsim.machine.shadow import (
     first_byte,
 )
 from tcsim.numerics.jit import inlined, internal
-from tcsim.numerics.raw import erase, lowest_bit, mixed, part
+from tcsim.numerics.raw import erase, lowest_bit, mixed, part, start_of
 
 
 @internal
 def note_written(shadow: Shadow, footprint: Footprint, origin: int, site: int, writer: int) -> None:
     """Notes that a footprint now holds data, and how it came there."""
+    if footprint.in_tensor_memory:
+        shadow.written_blocks |= footprint.column_blocks
     # Tensor memory has only one kind of writer, so writing it again changes nothing here.
     is_plain = footprint.in_tensor_memory and not shadow.has_doubts
     if is_plain and _is_known_written(shadow, footprint, origin):
@@ -25,9 +27,10 @@ def note_written(shadow: Shadow, footprint: Footprint, origin: int, site: int, w
     code = site << WRITER_BITS | writer if writer != BY_STORE else 0
     written, writers = shadow.written, shadow.writers
     shadow.writers_so_far |= 1 << writer
-    for entry in range(footprint.count):
-        first = origin + first_line_of(footprint, entry)
-        stripes.note_written((written, writers, first, masks_at(footprint, entry), code))
+    masks = start_of(footprint.masks)
+    for stripe in part(footprint.stripes, 0, footprint.count):
+        stripes.note_written((written, writers, origin + stripe * STRIPE_LINES, masks, code))
+        masks += MASK_BYTES
     for entry in range(footprint.count if shadow.has_doubts else 0):
         first = origin + first_line_of(footprint, entry)
         for line in range(STRIPE_LINES):

@@ -7,11 +7,12 @@ its latest mark on each footprint that never changes, until a search has to look
 
 from tcsim.isa.errors import NotModelled
 from tcsim.machine import stripes
-from tcsim.machine.agents import role_of
+from tcsim.machine.agents import Role, role_of, warp_of
 from tcsim.machine.causes import Cause
 from tcsim.machine.faults import Access, Issuer, report
 from tcsim.machine.footprints import (
     LINE_BYTES,
+    MASK_BYTES,
     STRIPE_LINES,
     STRIPES_IN_A_LANE,
     Footprint,
@@ -21,14 +22,16 @@ from tcsim.machine.footprints import (
 )
 from tcsim.machine.shadow import (
     MAX_TRACKS,
+    NO_WARP,
     OWED_SLOTS,
     STAMP_SHIFT,
     TRACKS_IN_A_WORD,
     OwedMark,
     Shadow,
+    stamp_columns,
 )
 from tcsim.numerics.jit import inlined, internal
-from tcsim.numerics.raw import erase, part
+from tcsim.numerics.raw import erase, part, start_of
 from tcsim.numerics.records import Int32s, caster
 from tcsim.numerics.routines import routine
 
@@ -60,9 +63,8 @@ def mark(
             report(issuer, _TOO_MANY_TRACKS)
             return
         track = shadow.tracks[index]
-        for block in range(STRIPES_IN_A_LANE if footprint.in_tensor_memory else 0):
-            if footprint.column_blocks >> block & 1:
-                shadow.column_stamps[index, block] = stamp
+        if footprint.in_tensor_memory:
+            stamp_columns((shadow.column_stamps[index], footprint.column_blocks, stamp))
         # Only the first instruction of a stamp may wait, so that stamps tell which mark is later.
         if can_wait and (stamp > track.latest_stamp or fresh == track.last_owed):
             _put_off(shadow, index, footprint, origin, fresh)
@@ -73,27 +75,36 @@ def mark(
         track.latest_stamp = stamp
 
 
-@inlined
+@routine
 def _mark_now(
     shadow: Shadow, index: int, footprint: Footprint, origin: int, fresh: int, entry: int
 ) -> int:
     """Marks the entries from that one on, and returns the first that lies in another CTA."""
     track, lines, stamp = shadow.tracks[index], shadow.lines_per_cta, fresh >> STAMP_SHIFT
     marks, stamps = shadow.marks[index], shadow.stripe_stamps[index]
-    visitors = part(shadow.visitors, track.cta * lines // STRIPE_LINES, lines // STRIPE_LINES)
-    start, least = origin - track.cta * lines, stamp << STAMP_SHIFT
-    lowest, highest = track.first_line, track.end_line - STRIPE_LINES
-    while entry < footprint.count:
-        first = start + first_line_of(footprint, entry)
-        if not 0 <= first < lines:
-            break
-        stripes.mark((marks, first, masks_at(footprint, entry), fresh, least))
-        stamps[first // STRIPE_LINES] = stamp
-        visitors[first // STRIPE_LINES] |= 1 << index % TRACKS_IN_A_WORD
-        lowest, highest, entry = min(lowest, first), max(highest, first), entry + 1
-    track.first_line, track.end_line = lowest, highest + STRIPE_LINES
+    count = lines // STRIPE_LINES
+    start, visitors = (
+        origin // STRIPE_LINES - track.cta * count,
+        part(shadow.visitors, track.cta * count, count),
+    )
+    listed, masks, end = footprint.stripes, start_of(footprint.masks), footprint.count
+    lowest, highest = start + footprint.lowest, start + footprint.highest
+    if entry or lowest < 0 or highest >= count:
+        lowest, highest, end = count, 0, entry
+        while end < footprint.count and 0 <= start + listed[end] < count:
+            lowest, highest = min(lowest, start + listed[end]), max(highest, start + listed[end])
+            end += 1
+    track.first_line = min(track.first_line, lowest * STRIPE_LINES)
+    track.end_line = max(track.end_line, (highest + 1) * STRIPE_LINES)
     track.has_marks, track.last_owed = True, 0
-    return entry
+    for own in range(entry, end):
+        stripe = start + listed[own]
+        stripes.mark(
+            (marks, stripe * STRIPE_LINES, masks + own * MASK_BYTES, fresh, stamp << STAMP_SHIFT)
+        )
+        stamps[stripe] = stamp
+        visitors[stripe] |= 1 << index % TRACKS_IN_A_WORD
+    return end
 
 
 @inlined
@@ -107,10 +118,10 @@ def _put_off(shadow: Shadow, index: int, footprint: Footprint, origin: int, fres
         _pay(shadow, index, owed, 0, _ALL_ENTRIES)
     owed.footprint, owed.origin, owed.mark = footprint.location, origin, fresh
     track.last_owed = fresh
-    shadow.debtors |= 1 << index % TRACKS_IN_A_WORD
     track.first_line = min(track.first_line, footprint.first_within)
     track.end_line = max(track.end_line, footprint.end_within)
     if not footprint.in_tensor_memory:
+        shadow.debtors |= 1 << index % TRACKS_IN_A_WORD
         stamps = _of_lines(
             shadow.stripe_stamps[index], footprint.first_within, footprint.end_within
         )
@@ -152,8 +163,12 @@ def settle_stripe(shadow: Shadow, index: int, first_line: int) -> None:
     debt = shadow.tracks[index].debts
     while debt:
         owed = _owed_at(debt)
-        entry = entries_before(_footprint_at(owed.footprint), first_line - owed.origin)
-        _pay(shadow, index, owed, entry, entry + 1)
+        footprint, line = _footprint_at(owed.footprint), first_line - owed.origin
+        block = line % shadow.lines_per_cta // STRIPE_LINES % STRIPES_IN_A_LANE
+        is_in_range = footprint.lowest <= line // STRIPE_LINES <= footprint.highest
+        if is_in_range and footprint.column_blocks >> block & 1:
+            entry = entries_before(footprint, line)
+            _pay(shadow, index, owed, entry, entry + 1)
         debt = owed.next
 
 
@@ -167,18 +182,23 @@ def settle_all(shadow: Shadow) -> None:
 @inlined
 def _track_for(shadow: Shadow, cta: int, access: Access, agent: int) -> int:
     """Returns the index of a track, which is made on first use, or -1 if there is no room."""
-    if not shadow.track_numbers[cta, access, agent]:
-        if shadow.track_count == len(shadow.tracks):
-            return -1
-        track = shadow.tracks[shadow.track_count]
-        track.cta, track.access, track.agent, track.role = cta, access, agent, role_of(agent)
-        track.first_line, track.end_line = shadow.lines_per_cta, 0
-        track.latest_stamp, track.has_marks, track.last_owed = 0, False, 0
-        word, bit = divmod(shadow.track_count, TRACKS_IN_A_WORD)
-        shadow.track_sets[word, cta, access] |= 1 << bit
-        shadow.track_count += 1
-        shadow.track_numbers[cta, access, agent] = shadow.track_count
-    return int(shadow.track_numbers[cta, access, agent] - 1)
+    number = int(shadow.track_numbers[cta, access, agent])
+    return number - 1 if number else _new_track(shadow, cta, access, agent)
+
+
+@routine
+def _new_track(shadow: Shadow, cta: int, access: Access, agent: int) -> int:
+    index = shadow.track_count
+    if index == len(shadow.tracks):
+        return -1
+    track = shadow.tracks[index]
+    track.cta, track.access, track.agent, track.role = cta, access, agent, role_of(agent)
+    track.warp = NO_WARP if track.role == Role.DELIVERY else warp_of(agent)
+    track.first_line, track.end_line = shadow.lines_per_cta, 0
+    track.latest_stamp, track.has_marks, track.last_owed = 0, False, 0
+    shadow.track_sets[index // TRACKS_IN_A_WORD, cta, access] |= 1 << index % TRACKS_IN_A_WORD
+    shadow.track_count = shadow.track_numbers[cta, access, agent] = index + 1
+    return index
 
 
 @internal

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from tcsim.machine import stripes
-from tcsim.machine.agents import AGENTS_PER_CTA, Role, is_pipelined, role_of, warp_of
+from tcsim.machine.agents import AGENTS_PER_CTA, Role, is_pipelined, role_of
 from tcsim.machine.causes import Cause
 from tcsim.machine.clocks import Clock, Clocks, finished_for, known_to_all, pipelined_after
 from tcsim.machine.faults import Access, Issuer
@@ -39,6 +39,7 @@ from tcsim.machine.shadow import (
 from tcsim.numerics.jit import inlined, internal
 from tcsim.numerics.raw import lowest_bit
 from tcsim.numerics.records import Int64s, Record
+from tcsim.numerics.routines import routine
 
 
 class Pair(Record):
@@ -46,6 +47,7 @@ class Pair(Record):
 
     access: Access = Access.READ
     agent: int = 0
+    role: Role = Role.WARP  # the agent's
     follows: int = 0  # a bit for each role that the new access is pipelined after
     in_tensor_memory: bool = False
     earlier_access: Access = Access.READ
@@ -74,7 +76,7 @@ class Conflict(Record):
 
 @inlined
 def _both_in_one_pipeline(pair: Pair) -> bool:
-    return pair.same_warp and is_pipelined(role_of(pair.agent)) and is_pipelined(pair.earlier_role)
+    return pair.same_warp and is_pipelined(pair.role) and is_pipelined(pair.earlier_role)
 
 
 @inlined
@@ -94,7 +96,7 @@ def lacks_a_barrier(pair: Pair) -> bool:
 
 @inlined
 def lacks_a_wider_scope(pair: Pair) -> bool:
-    return pair.ordered and role_of(pair.agent) == Role.WARP
+    return pair.ordered and pair.role == Role.WARP
 
 
 @inlined
@@ -233,15 +235,15 @@ def _compare(
 ) -> None:
     """Does `find_conflict` for the earlier accesses of one track."""
     track = shadow.tracks[index]
-    ordered = known_to_all(clocks, Clock.ORDERED, issuer, track.agent)
-    needs_no_fence = pair.access != Access.READ and not pair.in_tensor_memory
-    if needs_no_fence and track.latest_stamp <= ordered:
-        return
     latest = latest_stamp_near(shadow, index, footprint, origin)
     if not latest:
         return
+    ordered = known_to_all(clocks, Clock.ORDERED, issuer, track.agent)
+    if latest <= ordered and pair.access != Access.READ and not pair.in_tensor_memory:
+        return  # since no fence can be missing
+    pair.role = role_of(pair.agent)
     pair.earlier_access, pair.earlier_role = track.access, track.role
-    pair.same_warp = pair.earlier_role != Role.DELIVERY and warp_of(track.agent) == issuer.agent
+    pair.same_warp = track.warp == issuer.agent
     if pair.follows:
         ordered = max(ordered, pipelined_after(clocks, issuer.agent, pair.follows, track.agent))
     safe = _fenced_up_to(clocks, issuer, pair, track.agent, ordered)
@@ -280,7 +282,7 @@ def _is_exempt(pair: Pair, track: Track) -> bool:
 @inlined
 def _fenced_up_to(clocks: Clocks, issuer: Issuer, pair: Pair, other: int, ordered: int) -> int:
     """Returns the other agent's latest stamp that is ordered and has the fences that it needs."""
-    role, earlier_role = role_of(pair.agent), pair.earlier_role
+    role, earlier_role = pair.role, pair.earlier_role
     if pair.in_tensor_memory:
         if role == Role.WARP or earlier_role == Role.WARP:
             return ordered
@@ -302,7 +304,7 @@ def _uses_generic_proxy(role: Role) -> bool:
     return role in (Role.WARP, Role.SMALL_COPY)
 
 
-@internal
+@routine
 def _search(
     shadow: Shadow,
     clocks: Clocks,
@@ -321,7 +323,7 @@ def _search(
         settle(shadow, index)
     awaited = 0  # the last stamp of this asynchronous work that its own warp has waited for
     if pair.earlier_role != Role.DELIVERY:
-        awaited = finished_for(clocks, warp_of(track.agent), track.agent)
+        awaited = finished_for(clocks, track.warp, track.agent)
     least_unsafe, judged, rank, cause = safe + 1 << STAMP_SHIFT, 0, 0, 0
     marks, start = shadow.marks[index], track.cta * shadow.lines_per_cta
     lowest, end = start + track.first_line, start + track.end_line

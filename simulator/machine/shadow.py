@@ -12,6 +12,7 @@ from typing import Annotated
 import numpy as np
 from numpy.typing import NDArray
 
+from tcsim.isa.targets import WARP_SIZE
 from tcsim.isa.tensor_map import SWIZZLES
 from tcsim.machine.agents import AGENTS_PER_CTA, Role
 from tcsim.machine.faults import Access
@@ -20,12 +21,11 @@ from tcsim.machine.footprints import (
     STRIPE_LINES,
     STRIPES_IN_A_LANE,
     Footprint,
-    first_line_of,
 )
 from tcsim.numerics.jit import inlined
 from tcsim.numerics.kernels.inline import emitted
 from tcsim.numerics.kernels.vectors import I32, I64, Type, Value, Variable, lane_numbers, loop
-from tcsim.numerics.raw import lowest_bit, untouched
+from tcsim.numerics.raw import lowest_bit, part, untouched
 from tcsim.numerics.records import Int32s, Int64s, Record, Records
 
 SITE_BITS = 20
@@ -34,6 +34,7 @@ _STRIPES_AT_ONCE = 16
 _WRITTEN_FOOTPRINTS = 512
 OWED_SLOTS = 256
 TRACKS_IN_A_WORD = 64
+NO_WARP = -1
 MAX_TRACKS = 8192  # a pair of CTAs cannot need as many
 
 # How a line was last written: by a store, by a plain copy, or by a tensor copy under a swizzle.
@@ -48,6 +49,7 @@ class Track(Record):
     cta: int
     agent: int
     role: Role  # the agent's
+    warp: int  # that issues the agent's work, or NO_WARP for a delivery
     access: Access
     latest_stamp: int
     first_line: int
@@ -84,6 +86,7 @@ class Shadow(Record):
     tensor_line: int  # the first of a CTA's tensor memory
     written: NDArray[np.uint16]  # [line]: a mask of its bytes
     erasures: int = 0  # how often bits have been cleared there
+    written_blocks: int = 0  # the `Footprint.column_blocks` of all writes to tensor memory
     written_footprints: Records[WrittenFootprint]  # a hash table, in which a later one replaces
     writers: Int32s  # [line]: the site of the copy that wrote it last, above its index in WRITERS
     writers_so_far: int = 0  # a bit for each such index that any line has had
@@ -97,7 +100,7 @@ class Shadow(Record):
     track_sets: Annotated[Int64s, 3]  # [word, cta, access]: a bit for each of TRACKS_IN_A_WORD
     # [stripe]: the tracks that have made marks there, as bits that all words of `track_sets` share
     visitors: Int64s
-    debtors: int = 0  # likewise, those that have put marks off
+    debtors: int = 0  # likewise, those that have put off marks in shared memory
     footprints_last: bool = False  # one that never changes lives until `marking.settle_all`
     owed: Records[OwedMark]  # [track, slot]
     # A 16-bit write to tensor memory may or may not change the cell's upper half.
@@ -156,7 +159,7 @@ def tracks_near(shadow: Shadow, footprint: Footprint, origin: int) -> int:
     if footprint.in_tensor_memory:  # where footprints are wide, and tracks are few
         return -1
     tracks, visitors, start = shadow.debtors, shadow.visitors, origin // STRIPE_LINES
-    if footprint.count > _STRIPES_AT_ONCE:
+    if _is_taken_as_a_range(footprint):
         return tracks | _union((visitors, start + footprint.lowest, start + footprint.highest + 1))
     for entry in range(footprint.count):
         tracks |= visitors[start + footprint.stripes[entry]]
@@ -166,25 +169,46 @@ def tracks_near(shadow: Shadow, footprint: Footprint, origin: int) -> int:
 @inlined
 def latest_stamp_near(shadow: Shadow, index: int, footprint: Footprint, origin: int) -> int:
     """Returns a stamp that none of a track's marks on a footprint exceeds. It is often zero."""
-    track, latest = shadow.tracks[index], 0
+    track, stamps = shadow.tracks[index], shadow.stripe_stamps[index]
     start = origin - track.cta * shadow.lines_per_cta
-    first = max(start + footprint.lowest * STRIPE_LINES, footprint.first_within, track.first_line)
-    end = min(start + (footprint.highest + 1) * STRIPE_LINES, footprint.end_within, track.end_line)
-    if first >= end:
+    first = start + footprint.lowest * STRIPE_LINES
+    end = start + (footprint.highest + 1) * STRIPE_LINES
+    if end <= track.first_line or first >= track.end_line:
         return 0
     if footprint.in_tensor_memory:
-        for block in range(STRIPES_IN_A_LANE):
-            is_touched = footprint.column_blocks >> block & 1
-            latest = max(latest, shadow.column_stamps[index, block] * is_touched)
-    elif footprint.count <= _STRIPES_AT_ONCE:
-        for entry in range(footprint.count):
-            line = start + first_line_of(footprint, entry)
-            if first <= line < end:
-                latest = max(latest, shadow.stripe_stamps[index, line // STRIPE_LINES])
-    else:
-        stamps = shadow.stripe_stamps[index]
-        latest = _greatest((stamps, first // STRIPE_LINES, end // STRIPE_LINES))
+        return _greatest_of_columns((shadow.column_stamps[index], footprint.column_blocks))
+    if _is_taken_as_a_range(footprint) or first < 0 or end > shadow.lines_per_cta:
+        first = max(first, footprint.first_within, track.first_line)
+        end = min(end, footprint.end_within, track.end_line)
+        return _greatest((stamps, first // STRIPE_LINES, end // STRIPE_LINES))
+    latest = 0
+    for stripe in part(footprint.stripes, 0, footprint.count):
+        latest = max(latest, stamps[start // STRIPE_LINES + stripe])
     return latest
+
+
+@inlined
+def _is_taken_as_a_range(footprint: Footprint) -> bool:
+    """Returns whether it is too long to go by its entries. A warp's lanes may lie far apart."""
+    return footprint.count > (_STRIPES_AT_ONCE if footprint.identity else WARP_SIZE)
+
+
+def _chosen_columns(blocks: Value) -> Value:
+    numbers = lane_numbers(blocks.builder, STRIPES_IN_A_LANE).to(I32)
+    return (numbers.like(blocks.to(I32)) >> numbers & 1) > 0
+
+
+@emitted
+def stamp_columns(stamps: Value, blocks: Value, stamp: Value) -> None:
+    """Gives those blocks a stamp, in a row of `Shadow.column_stamps`."""
+    old = stamps.load(I32, STRIPES_IN_A_LANE)
+    stamps.store_where(_chosen_columns(blocks), old.like(stamp.to(I32)), old)
+
+
+@emitted
+def _greatest_of_columns(stamps: Value, blocks: Value) -> Value:
+    found = stamps.load(I32, STRIPES_IN_A_LANE)
+    return _chosen_columns(blocks).select(found, 0).folded(Value.max).to(I64)
 
 
 @emitted

@@ -13,11 +13,17 @@ from tcsim.machine.clocks import Clocks, clear_warp, new_clocks
 from tcsim.machine.contents import forget_written
 from tcsim.machine.deferred import Deferred
 from tcsim.machine.faults import NO_SITE
-from tcsim.machine.footprints import LINE_BYTES, STRIPE_BYTES, Footprint, empty_footprint
+from tcsim.machine.footprints import (
+    LINE_BYTES,
+    STRIPE_BYTES,
+    STRIPES_IN_A_LANE,
+    Footprint,
+    empty_footprint,
+)
 from tcsim.machine.marking import clear_marks
 from tcsim.machine.ordering import Conflict, Pair
 from tcsim.machine.shadow import Shadow, new_shadow
-from tcsim.numerics.jit import internal
+from tcsim.numerics.jit import inlined
 from tcsim.numerics.raw import erase, erase_records, part, untouched
 from tcsim.numerics.records import Bytes, Int64s, Record, Records, empty
 from tcsim.numerics.routines import routine
@@ -199,18 +205,22 @@ def new_state(target: Target, ctas: int, other_slots: int = 0) -> State:
 @routine
 def clear(state: State, warps_per_cta: int) -> None:
     """Makes a state as new, for the next cluster of a launch."""
-    clear_marks(state.shadow)
+    shadow = state.shadow
+    clear_marks(shadow)
     for agent in range(len(state.clocks.now)):
         state.clocks.now[agent] = 1
     for cta in range(state.ctas):
         start, first_warp = cta * state.bytes_per_cta, cta * AGENTS_PER_CTA
         _clear_bytes(state, start, state.shared_end)
-        if state.bytes_per_cta > state.tensor_start:
-            _clear_bytes(state, start + state.tensor_start, TENSOR_BYTES)
+        erase(part(shadow.writers, start // LINE_BYTES, -(-state.shared_end // LINE_BYTES)))
+        for byte in range(state.tensor_start, state.bytes_per_cta, STRIPE_BYTES):
+            if shadow.written_blocks >> byte // STRIPE_BYTES % STRIPES_IN_A_LANE & 1:
+                _clear_bytes(state, start + byte, STRIPE_BYTES)
         erase(part(state.mbarrier_numbers[cta], 0, state.shared_end // MBARRIER_BYTES))
         erase_records(state.fences, first_warp, warps_per_cta)
         for warp in range(first_warp, first_warp + warps_per_cta):
             clear_warp(state.clocks, warp)
+    shadow.written_blocks = 0
     erase(state.delivery_counts)
     erase_records(state.allocators, 0, len(state.allocators))
     erase_records(state.blocks, 0, len(state.blocks))
@@ -218,9 +228,8 @@ def clear(state: State, warps_per_cta: int) -> None:
     state.mbarrier_count = state.completions = state.cta_group = state.deferred.count = 0
 
 
-@internal
+@inlined
 def _clear_bytes(state: State, start: int, size: int) -> None:
     first, lines = start // LINE_BYTES, -(-size // LINE_BYTES)
     erase(part(state.memory, start, lines * LINE_BYTES))
     forget_written(state.shadow, first, lines)
-    erase(part(state.shadow.writers, first, lines))

@@ -5,9 +5,9 @@
 bit for each line that it finds.
 """
 
-from tcsim.machine.footprints import STRIPE_LINES, WHOLE_LINE
+from tcsim.machine.footprints import MASK_BYTES, STRIPE_LINES, WHOLE_LINE
 from tcsim.numerics.kernels.inline import emitted
-from tcsim.numerics.kernels.vectors import I16, I32, I64, Value, Variable, constant, loop
+from tcsim.numerics.kernels.vectors import I16, I32, I64, Value, Variable, branches, constant, loop
 
 
 def _as_bits(found: Value) -> Value:
@@ -16,6 +16,11 @@ def _as_bits(found: Value) -> Value:
 
 def _masks(address: Value) -> Value:
     return address.load(I16, STRIPE_LINES)
+
+
+def _is_whole(masks: Value) -> Value:
+    """Tells whether all bytes are touched, so that nothing old need be fetched."""
+    return (masks.load(I64, 0) & (masks + 8).load(I64, 0)).equals(-1)
 
 
 @emitted
@@ -37,8 +42,8 @@ def are_written(written: Value, stripes: Value, masks: Value, count: Value) -> V
     missing = Variable(constant(count.builder, I16, 0, STRIPE_LINES))
     with loop(0, count) as entry:
         stripe = (stripes + entry * 4).load(I32, 0).to(I64)
-        found = _masks(written + stripe * (2 * STRIPE_LINES))
-        missing.set(missing.get() | _masks(masks + entry * (2 * STRIPE_LINES)) & ~found)
+        found = _masks(written + stripe * MASK_BYTES)
+        missing.set(missing.get() | _masks(masks + entry * MASK_BYTES) & ~found)
     return missing.get().equals(0).all().to(I64, unsigned=True)
 
 
@@ -55,10 +60,14 @@ def written_otherwise(
 @emitted
 def mark(marks: Value, first: Value, masks: Value, fresh: Value, least_of_stamp: Value) -> None:
     """Leaves a fresh mark on each line. An old one of the same stamp hands its bytes on."""
-    place, touched = marks + first * 8, _masks(masks).to(I64, unsigned=True)
-    old = place.load(I64, STRIPE_LINES)
-    kept = (old >= least_of_stamp).select(old & WHOLE_LINE, 0)
-    place.store_where(~touched.equals(0), touched | kept | fresh, old)
+    place = marks + first * 8
+    with branches(_is_whole(masks)) as (whole, partial):
+        with whole:
+            place.store((fresh | WHOLE_LINE).spread(STRIPE_LINES))
+        with partial:
+            old, touched = place.load(I64, STRIPE_LINES), _masks(masks).to(I64, unsigned=True)
+            kept = (old >= least_of_stamp).select(old & WHOLE_LINE, 0)
+            place.store_where(~touched.equals(0), touched | kept | fresh, old)
 
 
 @emitted
@@ -77,6 +86,15 @@ def mark_late(
 
 @emitted
 def note_written(written: Value, writers: Value, first: Value, masks: Value, writer: Value) -> None:
-    (written + first * 2).store(_masks(written + first * 2) | _masks(masks))
-    place, new = writers + first * 4, writer.to(I32).spread(STRIPE_LINES)
-    place.store_where(~_masks(masks).equals(0), new, place.load(I32, STRIPE_LINES))
+    flags, place, new = (
+        written + first * 2,
+        writers + first * 4,
+        writer.to(I32).spread(STRIPE_LINES),
+    )
+    with branches(_is_whole(masks)) as (whole, partial):
+        with whole:
+            flags.store(_masks(masks))
+            place.store(new)
+        with partial:
+            flags.store(_masks(flags) | _masks(masks))
+            place.store_where(~_masks(masks).equals(0), new, place.load(I32, STRIPE_LINES))
