@@ -19,7 +19,8 @@ from tcsim.machine.clocks import end_stamp
 from tcsim.machine.deferred import Deferred
 from tcsim.machine.faults import Access, Issuer, Operand, is_stopped, report
 from tcsim.machine.fragments import IN_ARRAYS, Placement
-from tcsim.machine.instructions import deferring, mma
+from tcsim.machine.instructions import chains, deferring, mma
+from tcsim.machine.instructions.chains import Chain, holds_any, new_chain
 from tcsim.machine.instructions.memory_operands import (
     MemoryOperand,
     check_reads,
@@ -40,7 +41,6 @@ from tcsim.machine.rules import Rule
 from tcsim.machine.state import State
 from tcsim.machine.transfer import matrix_of, negate, signs_of
 from tcsim.numerics.jit import inlined, internal
-from tcsim.numerics.raw import copy_bytes, part, same_bytes, start_of
 from tcsim.numerics.records import Int32s, Record, Records
 from tcsim.numerics.routines import code_of, routine
 
@@ -69,20 +69,7 @@ class Plan(Record):
     input_uses: Int32s  # indexes of each warp's `RegisterUse`s
     accumulator_uses: Int32s
     shape: int  # equal for wgmmas that may pass an accumulator on without waiting
-    can_chain: bool  # see `Chain`
-
-
-class Chain(Record):
-    """A run of wgmmas on one accumulator, whose registers nothing else has touched meanwhile.
-
-    Only the first checks and lends them. The latest one's stamp and site are owed to their uses.
-    """
-
-    rows: Int32s
-    count: int = 0  # of the rows, or zero if there is no chain
-    shape: int = 0
-    owed_stamp: int = 0  # or zero
-    owed_site: int = 0
+    can_chain: bool  # see `chains`
 
 
 class Warpgroup(Record):
@@ -91,19 +78,20 @@ class Warpgroup(Record):
     registers: mma.RegisterAddresses
     uses: Records[RegisterUse]  # [warp, register]; a `Machine` has those of the first warp only
     uses_per_warp: int
-    chain: Chain
+    chain: Chain  # that of the latest wgmma
+    other_chain: Chain  # only while there is that one
     deferred: Deferred  # some of the chain's products
 
 
 def new_warpgroup(
     registers: mma.RegisterAddresses, uses: Records[RegisterUse], uses_per_warp: int
 ) -> Warpgroup:
-    chain = Chain(rows=np.zeros(uses_per_warp, np.int32))
     return Warpgroup(
         registers=registers,
         uses=uses,
         uses_per_warp=uses_per_warp,
-        chain=chain,
+        chain=new_chain(uses_per_warp),
+        other_chain=new_chain(uses_per_warp),
         deferred=Deferred(),
     )
 
@@ -147,8 +135,7 @@ def run(state: State, issuer: Issuer, plan: Plan, warpgroup: Warpgroup, adds: bo
     queue, product, registers = wgmma_queue_of(issuer.agent), plan.product, warpgroup.registers
     only, waiting = product.parts[0], warpgroup.deferred
     may_wait = plan.can_chain and deferring.can_wait(waiting, only.direct)
-    if not _continues(warpgroup.chain, plan):
-        end_chain(warpgroup)
+    _choose_chain(warpgroup, plan)
     deferring.make_room(waiting, issuer, only.direct, adds, may_wait)
     _check_registers(state, issuer, plan, warpgroup)
     check_reads(state, issuer, plan.tiles, queue, 0)
@@ -173,22 +160,36 @@ def run(state: State, issuer: Issuer, plan: Plan, warpgroup: Warpgroup, adds: bo
 
 @inlined
 def _continues(chain: Chain, plan: Plan) -> bool:
-    rows = plan.accumulator_uses
-    is_alike = plan.can_chain and chain.count == len(rows) and chain.shape == plan.shape
-    return is_alike and same_bytes(start_of(chain.rows), start_of(rows), 4 * len(rows))
+    return plan.can_chain and chains.is_on(chain, plan.accumulator_uses, plan.shape)
+
+
+@inlined
+def _choose_chain(warpgroup: Warpgroup, plan: Plan) -> None:
+    """Makes `Warpgroup.chain` the one that a wgmma continues, or none. The other may go on."""
+    uses = warpgroup.uses
+    if not _continues(warpgroup.chain, plan):
+        deferred.finish(warpgroup.deferred)
+        warpgroup.chain, warpgroup.other_chain = warpgroup.other_chain, warpgroup.chain
+        if not _continues(warpgroup.chain, plan):
+            _end(warpgroup, warpgroup.chain)
+    other = warpgroup.other_chain
+    if other.count:
+        overlaps = not warpgroup.chain.count and holds_any(other, uses, plan.accumulator_uses)
+        if overlaps or holds_any(other, uses, plan.input_uses) or not plan.can_chain:
+            _end(warpgroup, other)
+
+
+@routine
+def _end(warpgroup: Warpgroup, chain: Chain) -> None:
+    chains.end(chain, warpgroup.uses, warpgroup.uses_per_warp)
 
 
 @routine
 def end_chain(warpgroup: Warpgroup) -> None:
     """Brings the warpgroup's registers and their uses up to date, so that others may look."""
     deferred.finish(warpgroup.deferred)
-    chain = warpgroup.chain
-    if chain.owed_stamp:
-        for first in range(0, len(warpgroup.uses), warpgroup.uses_per_warp):
-            for row in part(chain.rows, 0, chain.count):
-                use = warpgroup.uses[first + row]
-                use.stamp, use.site = chain.owed_stamp, chain.owed_site
-    chain.count = chain.owed_stamp = 0
+    _end(warpgroup, warpgroup.chain)
+    _end(warpgroup, warpgroup.other_chain)
 
 
 @internal
@@ -217,15 +218,15 @@ def _lend_registers(
     state: State, issuer: Issuer, plan: Plan, warpgroup: Warpgroup, queue: int
 ) -> None:
     stamp, chain, rows = state.clocks.now[queue], warpgroup.chain, plan.accumulator_uses
-    for first in range(0, len(warpgroup.uses), warpgroup.uses_per_warp):
+    uses, site, shape = warpgroup.uses, issuer.site, plan.shape
+    for first in range(0, len(uses), warpgroup.uses_per_warp):
         for row in plan.input_uses:
-            lend(warpgroup.uses[first + row], Usage.INPUT, queue, stamp, issuer.site, plan.shape)
+            lend(uses[first + row], Usage.INPUT, queue, stamp, site, shape)
         if chain.count:
             continue
         for row in rows:
-            lend(warpgroup.uses[first + row], Usage.RESULT, queue, stamp, issuer.site, plan.shape)
+            lend(uses[first + row], Usage.RESULT, queue, stamp, site, shape)
     if chain.count:
         chain.owed_stamp, chain.owed_site = stamp, issuer.site
     elif plan.can_chain:
-        chain.count, chain.shape = len(rows), plan.shape
-        copy_bytes(start_of(chain.rows), start_of(rows), 4 * len(rows))
+        chains.start(chain, rows, shape, stamp)
