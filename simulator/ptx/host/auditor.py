@@ -4,6 +4,7 @@ from collections import deque
 
 import numpy as np
 
+from tcsim.isa.targets import WARP_SIZE
 from tcsim.machine.faults import Fault, Issuer, new_log
 from tcsim.machine.rules import Rule
 from tcsim.machine.state import State
@@ -38,6 +39,7 @@ class _Store:
             views=_NO_VIEWS,
             earlier_output=_NO_RANGES,
             issuer=Issuer(log=new_log(stopping=0)),
+            spare=np.zeros(WARP_SIZE, np.int64),
         )
         self.written = Ranges(starts=np.zeros(1, np.int64), ends=np.zeros(1, np.int64))
         self._rooms: list[Array] = []  # which the cells point into

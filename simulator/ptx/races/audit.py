@@ -26,6 +26,7 @@ from tcsim.ptx.races.cells import (
     page_for,
     spread_cell,
 )
+from tcsim.ptx.races.fragments import join_columns
 from tcsim.ptx.races.handovers import Handovers
 from tcsim.ptx.races.journal import Entry, Journal, Stretch, Use
 from tcsim.ptx.races.rules import ACCESS, NO_FAULT, fault_between, may_clash
@@ -71,6 +72,7 @@ class Audit(Record):
     issuer: Issuer  # stands for that of each entry in turn
     # [site]: a bit for each warp of a CTA whose plain load has a fault
     racing_readers: Int64s = empty()
+    spare: Int64s
     position: int = 0  # of the next entry in the journal
     serial: int = 0  # counts the entries of all journals
 
@@ -90,6 +92,8 @@ def advance(audit: Audit, journal: Journal) -> Halt:
 
 @internal
 def _take_entry(audit: Audit, journal: Journal, entry: Entry) -> Halt:
+    if entry.use == Use.WRITE and not entry.is_early and not len(audit.views):
+        join_columns(audit.cells, journal, entry, audit.spare)
     mark = new_mark(audit.cells, entry)  # the index of a copy, which cells refer to
     if not mark:
         return Halt.NEEDS_MARKS

@@ -158,6 +158,21 @@ def bytes_alike(page: Page, offset: int, most: int) -> int:
     return min((index >> 1 << page.shift) - before, most)
 
 
+@internal
+def is_untouched(cells: Cells, host: int, size: int) -> bool:
+    """Returns whether no cell of those bytes has an access."""
+    end = host + size
+    while host < end:
+        found, offset = _find_page(cells, host & -PAGE_BYTES), host & PAGE_BYTES - 1
+        count = min(end - host, PAGE_BYTES - offset)
+        if found:
+            for half in _halves_of(page_at(found), offset, count):
+                if half:
+                    return False
+        host += count
+    return True
+
+
 @inlined
 def spread_cell(page: Page, offset: int, size: int) -> None:
     """Copies the cell at an offset to all those of the bytes that follow."""

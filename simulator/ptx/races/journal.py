@@ -11,7 +11,7 @@ from tcsim.numerics.records import Bytes, Code, Int64s, Record, Records
 
 VISIBLE_SHIFT = 32  # an item of `Journal.stamps` has Clock.VISIBLE above Clock.ORDERED
 # A journal is full at these counts. It has room for one more instruction, however large.
-_ENTRIES, _STRETCHES, _STAMPS, _VALUE_BYTES = 1 << 11, 1 << 14, 1 << 16, 1 << 18
+_ENTRIES, _STRETCHES, _STAMPS, _VALUE_BYTES = 1 << 11, 1 << 14, 1 << 16, 1 << 20
 _ENTRIES_OF_AN_INSTRUCTION = 2 * WARP_SIZE
 
 
