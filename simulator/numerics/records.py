@@ -134,6 +134,9 @@ class Record:
                 field.__set__(self, value)
         assert not values, f"{type(self).__name__} has no field {next(iter(values))}"
 
+    def words(self) -> list[int]:
+        return list(self._words)
+
     def _attach(self, words: Any, location: int, referents: dict[str, Any]) -> Self:
         self._words = words
         self._referents = referents  # the arrays and records that the words point to

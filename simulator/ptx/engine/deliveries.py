@@ -10,13 +10,19 @@ from tcsim.machine.address_space import in_rank, rank_of
 from tcsim.machine.agents import Role, queue_of
 from tcsim.machine.causes import illegal
 from tcsim.machine.faults import Access, report
-from tcsim.machine.footprints import LINE_BYTES, STRIPE_BYTES, fill_with_stripes, filling
+from tcsim.machine.footprints import (
+    LINE_BYTES,
+    STRIPE_BYTES,
+    STRIPE_LINES,
+    fill_with_stripes,
+    filling,
+)
 from tcsim.machine.instructions import mbarriers
 from tcsim.machine.instructions.mbarriers import NO_MBARRIER
 from tcsim.machine.state import State
 from tcsim.numerics.jit import inlined
 from tcsim.numerics.kernels.inline import emitted
-from tcsim.numerics.kernels.vectors import I32, I64, Value, loop
+from tcsim.numerics.kernels.vectors import I8, I32, I64, Value, branches, loop
 from tcsim.numerics.raw import copy_bytes, start_of
 from tcsim.numerics.records import Int32s, Record
 from tcsim.numerics.routines import routine
@@ -63,14 +69,28 @@ def _offset_of(offsets: Int32s, index: int) -> int:
 def _copy_pieces(state: State, pieces: Pieces, host: int, from_staging: bool) -> None:
     """Copies between the staging area and the pieces, which lie from a host address on."""
     offsets, step, staged = pieces.offsets, pieces.piece_bytes, start_of(state.staging)
-    for index in range(pieces.size // step):
+    if step == LINE_BYTES and len(offsets):
+        _copy_lines((host, offsets, pieces.size // LINE_BYTES, staged, from_staging))
+        return
+    count, size = (1, pieces.size) if step == LINE_BYTES else (pieces.size // step, step)
+    for index in range(count):
         place = host + _offset_of(offsets, index)
         target, source = (place, staged) if from_staging else (staged, place)
-        if step == LINE_BYTES:
-            lane_vectors.copy_line((target, source))
-        else:
-            copy_bytes(target, source, step)
-        staged += step
+        copy_bytes(target, source, size)
+        staged += size
+
+
+@emitted
+def _copy_lines(
+    host: Value, offsets: Value, count: Value, staged: Value, from_staging: Value
+) -> None:
+    with branches(from_staging > 0) as cases:
+        for case, to_host in zip(cases, (True, False), strict=True):
+            with case, loop(0, count, unrolled=STRIPE_LINES) as index:
+                place = host + (offsets + index * 4).load(I32, 0).to(I64)
+                own = staged + index * LINE_BYTES
+                target, source = (place, own) if to_host else (own, place)
+                target.store(source.load(I8, LINE_BYTES))
 
 
 @routine

@@ -172,7 +172,7 @@ def _take_turn(cluster: Cluster, warp: Warp) -> bool:
         if log.count or journal.is_full:
             scheduler.turn_left = _TURN - step
             return False
-        if warp.diverged and not _choose_lanes(warp):
+        if warp.stalled == warp.live or (warp.diverged and not _choose_lanes(warp)):
             scheduler.turn_left = 0
             scheduler.steps += step + 1
             if is_fresh and scheduler.events + log.reports == news_before:
@@ -186,7 +186,7 @@ def _take_turn(cluster: Cluster, warp: Warp) -> bool:
             continue
         active, staying, taken = present, 0, 0
         if op.guard != UNGUARDED:
-            active &= true_lanes(register(warp, op.guard)) ^ op.guard_inversion
+            active &= _guarded_lanes(warp, op)
         if active and present != warp.live and _waits_for_the_rest(cluster, warp, op):
             staying = present
         elif _is_followed(warp, op):
@@ -210,6 +210,12 @@ def _take_turn(cluster: Cluster, warp: Warp) -> bool:
     scheduler.steps += _TURN
     note_progress(cluster)
     return True
+
+
+@routine
+def _guarded_lanes(warp: Warp, op: Op) -> int:
+    """Returns those that its guard lets run. Inlined, its vectors would be saved at every call."""
+    return true_lanes(register(warp, op.guard)) ^ op.guard_inversion
 
 
 @inlined
@@ -278,11 +284,18 @@ def _move_on(warp: Warp, op: Op, present: int, staying: int, taken: int) -> None
     """Sends the lanes that were present to their next instructions."""
     if staying != present:
         warp.executed += 1
-    some_wait = staying | warp.stalled != 0
-    some_part = (taken != 0 and taken != present) or present != warp.live
-    if not (warp.diverged or some_wait or some_part):
+    some_wait = staying not in (0, present) or warp.stalled not in (0, present)
+    if warp.diverged or some_wait or taken not in (0, present) or present != warp.live:
+        _move_apart(warp, op, present, staying, taken)
+    elif staying:
+        warp.stalled = staying
+    else:
         warp.pc = op.branch_target if taken else warp.pc + 1
-        return
+
+
+@routine
+def _move_apart(warp: Warp, op: Op, present: int, staying: int, taken: int) -> None:
+    """Does the rest of `_move_on`, for a warp whose lanes each have their own pc."""
     set_lanes(warp.pcs, present, warp.pc + 1 if staying != present else warp.pc)
     if staying != present and staying:
         set_lanes(warp.pcs, staying, warp.pc)
@@ -292,7 +305,7 @@ def _move_on(warp: Warp, op: Op, present: int, staying: int, taken: int) -> None
     warp.diverged = True
 
 
-@inlined
+@routine
 def _choose_lanes(warp: Warp) -> bool:
     """Picks the lowest pc at which lanes are ready, and returns whether there is one.
 

@@ -6,6 +6,7 @@ from tcsim.machine.causes import Cause, illegal
 from tcsim.machine.faults import report
 from tcsim.machine.instructions import mbarriers
 from tcsim.machine.instructions.mbarriers import NO_MBARRIER
+from tcsim.machine.lane_vectors import holding
 from tcsim.machine.rules import Rule
 from tcsim.numerics.jit import inlined
 from tcsim.numerics.raw import lowest_bit
@@ -13,7 +14,7 @@ from tcsim.numerics.records import Record
 from tcsim.numerics.routines import routine
 from tcsim.ptx.engine import lane_races
 from tcsim.ptx.engine.cluster import NOWHERE, Cluster, Warp
-from tcsim.ptx.engine.operands import has_lane, lane_addresses, register, word_of
+from tcsim.ptx.engine.operands import has_lane, lane_addresses, register, set_lanes, word_of
 from tcsim.ptx.engine.ops import UNGUARDED, Address, OpKind, Result, Source
 from tcsim.ptx.engine.turns import hold_back, note_progress
 
@@ -105,7 +106,10 @@ def wait(cluster: Cluster, warp: Warp, op: Wait, active: int) -> int:
     phases, results = register(warp, op.phase), register(warp, op.result)
     address, parity, passed, waits = 0, 0, False, 0
     warp.polling &= ~active
-    for lane in range(WARP_SIZE):
+    first = lowest_bit(active)
+    alike = holding((addresses, -1, addresses[first])) & holding((phases, 1, phases[first] & 1))
+    are_alike = not active & ~alike  # as usual, so that the first lane stands for all
+    for lane in range(first, first + 1 if are_alike else WARP_SIZE):
         if not has_lane(active, lane):
             continue
         if addresses[lane] != address or phases[lane] & 1 != parity:
@@ -128,6 +132,8 @@ def wait(cluster: Cluster, warp: Warp, op: Wait, active: int) -> int:
             elif warp.awaited_mbarrier == index:
                 warp.awaited_pc = NOWHERE
         results[lane] = passed
+    if are_alike:
+        set_lanes(results, active, passed)
     is_alone = waits == 1 and (active | warp.exchanging) == warp.live and not cluster.is_replayed
     is_own = warp.awaited_mbarrier != NO_MBARRIER and rank_of(address) == warp.issuer.cta
     if is_alone and is_own and warp.polling & active:

@@ -146,7 +146,7 @@ class _Deadlock:
 def _lanes_by_pc(warp: Warp) -> dict[int, int]:
     """Returns the mask of a warp's live lanes at each pc, in rising order."""
     lanes: dict[int, int] = defaultdict(int)
-    for lane, pc in enumerate(warp.pcs.tolist()):
+    for lane, pc in enumerate(warp.pcs.tolist() if warp.diverged else [warp.pc] * WARP_SIZE):
         if warp.live >> lane & 1:
             lanes[pc] |= 1 << lane
     return dict(sorted(lanes.items()))

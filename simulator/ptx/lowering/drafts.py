@@ -62,7 +62,7 @@ def registers_in(operands: Record) -> tuple[list[int], list[int]]:
     results: list[int] = []
     sources: list[int] = []
     kind: Any = type(operands)
-    for name, direction in _register_fields(kind):
+    for name, direction in register_fields(kind):
         value = getattr(operands, name)
         if direction is None:
             inner_results, inner_sources = registers_in(value)
@@ -75,11 +75,11 @@ def registers_in(operands: Record) -> tuple[list[int], list[int]]:
 
 
 @cache
-def _register_fields(kind: Any) -> list[tuple[str, Direction | None]]:
+def register_fields(kind: Any) -> list[tuple[str, Direction | None]]:
     """Returns the fields that name registers. One that is a record of such has no direction."""
     found: list[tuple[str, Direction | None]] = []
     for name, field in kind.fields.items():
         found += [(name, note) for note in field.notes if isinstance(note, Direction)]
-        if field.record_class and _register_fields(field.record_class):
+        if field.record_class and register_fields(field.record_class):
             found.append((name, None))
     return found

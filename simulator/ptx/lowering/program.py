@@ -14,6 +14,7 @@ from tcsim.ptx.engine.ops import ALL_LANES, ROW_BYTES, UNGUARDED, Op, OpKind, Ou
 from tcsim.ptx.lowering import dataflow, definedness, pooling
 from tcsim.ptx.lowering.builder import as_rows
 from tcsim.ptx.lowering.drafts import ORDER_OF_SUM, Draft
+from tcsim.ptx.lowering.operand_table import operand_table
 from tcsim.ptx.lowering.scopes import Anchor, Scope
 from tcsim.ptx.lowering.variables import aligned, laid_out
 from tcsim.ptx.lowering.walker import Walker
@@ -115,6 +116,9 @@ class Program:
         for name, values in columns.items():
             ops.column(name)[:] = values
         ops.column("holders")[:] = ops.column("rows") + row_offsets[0].nbytes
+        handled = {pc: draft.operands for pc, draft in enumerate(self.drafts) if draft.operands}
+        self._operands, addresses = operand_table([*handled.values()])
+        ops.column("operands")[[*handled]] = addresses
         return ops
 
     def _fields(self, draft: Draft) -> dict[str, int]:
@@ -140,9 +144,7 @@ class Program:
             return fields | {"kind": OpKind.BRANCH, "branch_target": draft.code.pc}
         if isinstance(draft.code, Scalar):
             return fields | {"kind": OpKind.SCALAR, "code": draft.code.kernel()}
-        assert draft.operands
-        operands = draft.operands.location
-        return fields | {"kind": OpKind.HANDLED, "code": draft.code.address, "operands": operands}
+        return fields | {"kind": OpKind.HANDLED, "code": draft.code.address}
 
 
 def _observes_a_flag(draft: Draft) -> bool:
