@@ -95,8 +95,16 @@ def _top_of(rule: BlockSum, largest: Value, c: Value, terms: Terms, tame: bool) 
 
 def unit_and_scale(rule: BlockSum, top: Value) -> tuple[Value, Value]:
     """Returns what a term's last bit is worth, and its reciprocal, given the bits of 2^E."""
-    unit = top - (rule.fraction_bits << F32.fraction_bits)
-    return unit.bitcast(), ((2 * F32.bias << F32.fraction_bits) - unit).bitcast().pinned()
+    unit = unit_of(rule, top)
+    return unit, reciprocal(unit).pinned()
+
+
+def unit_of(rule: BlockSum, top: Value) -> Value:
+    return (top - (rule.fraction_bits << F32.fraction_bits)).bitcast()
+
+
+def reciprocal(power_of_two: Value) -> Value:
+    return ((2 * F32.bias << F32.fraction_bits) - power_of_two.bitcast()).bitcast()
 
 
 def floor_of(rule: BlockSum, tame: bool) -> int:

@@ -17,16 +17,16 @@ from tcsim.numerics.kernels.accumulators import Accumulators, Holding, Magnitude
 from tcsim.numerics.kernels.block_sum import (
     floor_of,
     largest_sum,
+    reciprocal,
     terms_in_a_sum,
     truncated,
-    unit_and_scale,
+    unit_of,
 )
 from tcsim.numerics.kernels.byte_tiles import GROUP, from_bytes
 from tcsim.numerics.kernels.planes import Band
 from tcsim.numerics.kernels.vectors import (
     DOUBLE,
     FLOAT,
-    I8,
     I32,
     Value,
     Variable,
@@ -35,8 +35,9 @@ from tcsim.numerics.kernels.vectors import (
     loop,
 )
 
-# Offsets in the workspace: a band's C, and for one panel of it the sums and a block's exponents.
-_SAVED, _RUNNING, _EXPONENTS = ws.CHAIN, ws.TOTAL, ws.TOTAL + 2048
+# Offsets in the workspace: a band's C, and the sums for one panel of it.
+_SAVED, _RUNNING = ws.CHAIN, ws.TOTAL
+_TO_SCALES = 2048  # from those sums to a block's scales for them
 
 
 def needs_rounding_mode(rule: BlockSum, is_small: bool) -> bool:
@@ -90,13 +91,16 @@ def advance(
                 _running(workspace, row, lanes).store(tile.get())
             with loop(0, depth, rule.block_size) as start:
                 block = column, start, rule.block_size
-                exponents = workspace + _EXPONENTS
-                exponents.store(factors.largest_exponents(*block, floor_of(rule, True)))
-                # The turns of this loop are independent, so they hide one another's latency.
+                largest = factors.largest_exponents(*block, floor_of(rule, True))
+                # All scales come first, so that no product has to wait for its own.
+                for index, exponents in enumerate(largest.cut(band // GROUP)):
+                    place = _running(workspace, rows.like(index * GROUP), lanes)
+                    scale = adder.scale_for(from_bytes(exponents), place.load(FLOAT, tile_lanes))
+                    (place + _TO_SCALES).store(scale)
                 with loop(*groups) as row:
-                    largest = from_bytes((exponents + row * lanes).load(I8, tile_lanes))
                     place, products = _running(workspace, row, lanes), factors.products(row, *block)
-                    place.store(adder.add_block(largest, products, place.load(FLOAT, tile_lanes)))
+                    sums, scale = ((place + x).load(FLOAT, tile_lanes) for x in (0, _TO_SCALES))
+                    place.store(adder.add_block(scale.pinned(), products, sums))
             with loop(*groups) as row:
                 d.store(
                     first + row, column, _running(workspace, row, lanes).load(FLOAT, tile_lanes)
@@ -122,10 +126,13 @@ class _Adder:
         self._in_one_sum = min(terms_in_a_sum(rule), rule.block_size)
         self._greatest = Variable(constant(workspace.builder, I32, 0, lanes))
 
-    def add_block(self, largest: Value, products: Iterator[Value], c: Value) -> Value:
-        rule = self._rule
+    def scale_for(self, largest: Value, c: Value) -> Value:
+        """Returns what makes a term's last bit worth one, given the products' largest exponent."""
         top = (largest << F32.fraction_bits).max(c.bitcast() & F32.infinity)
-        unit, scale = unit_and_scale(rule, top)
+        return reciprocal(unit_of(self._rule, top))
+
+    def add_block(self, scale: Value, products: Iterator[Value], c: Value) -> Value:
+        rule = self._rule
 
         def added(total: Value, product: Value) -> Value:
             return (total + (product * scale).to(I32)).pinned()
@@ -142,7 +149,9 @@ class _Adder:
             total = reduce(add, sums, c_term.to(DOUBLE))
         bits = total.to(FLOAT).bitcast() if self._cpu_cuts else _toward_zero(total)
         kept = bits & -1 << F32.fraction_bits - rule.result_bits
-        return kept.bitcast() * unit
+        return kept.bitcast() * reciprocal(
+            scale.pinned()
+        )  # pinned, or it would take registers early
 
     def _watched(self, total: Value) -> Value:
         """Notes a sum that C's term may have made overflow. One that has is still large."""
