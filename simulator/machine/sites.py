@@ -28,7 +28,11 @@ class SourceLine:
     in_library: bool = False
 
     def __str__(self) -> str:
-        return f"{printable(PureWindowsPath(self.file).name)}:{self.line}"
+        return f"{self._name}:{self.line}"
+
+    @cached_property
+    def _name(self) -> str:
+        return printable(PureWindowsPath(self.file).name)
 
     @cached_property
     def text(self) -> str:
@@ -110,4 +114,6 @@ def read_source(path: str) -> list[str]:
 
 def printable(text: str) -> str:
     """Returns the text with escapes for all that a terminal would obey and not show."""
+    if text.isprintable():
+        return text
     return "".join(x if x.isprintable() else ascii(x)[1:-1] for x in text)

@@ -28,8 +28,8 @@ from tcsim.ptx.lowering.dead_loads import involve_only_lane_0
 from tcsim.ptx.result import BankCount, Inexact, Result, Written
 
 MAX_RESIDENT_CTAS = 256  # that wait for one another through global memory
-_LEAST_SHARES, _LARGEST_SHARE = 16, 32  # so that progress shows
-_SHARES_LEFT_PER_THREAD = 4
+_LEAST_SHARES = 16  # so that progress shows
+_LARGEST_SHARE, _SHARES_LEFT_PER_THREAD = 32, 2
 _ALONE_FOR = 0.002  # seconds; a launch that is over sooner is not worth more runners
 # Shares that may be under way for each thread. One that has paused holds on to its runner.
 _AHEAD, _AHEAD_IF_PAUSING = 4, 2
@@ -78,10 +78,11 @@ def _shares(launch: Launch, threads: int, shows_progress: bool) -> Iterator[rang
         return (range(first, total, wave) for first in range(wave))
     if program.may_need_grid_turn:
         return _shrinking_shares(total, 1, threads)
-    if threads == 1 and not shows_progress:
-        return iter([range(total)])
-    largest = min(total // _LEAST_SHARES, _LARGEST_SHARE)
-    return _shrinking_shares(total, largest, threads)
+    if shows_progress:
+        return _shrinking_shares(total, min(total // _LEAST_SHARES, _LARGEST_SHARE), threads)
+    return (
+        _shrinking_shares(total, _LARGEST_SHARE, threads) if threads > 1 else iter([range(total)])
+    )
 
 
 def _shrinking_shares(total: int, largest: int, threads: int) -> Iterator[range]:
