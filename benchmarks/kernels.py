@@ -106,11 +106,12 @@ def thread_rows() -> Iterator[Row]:
     if (os.cpu_count() or 1) >= 16:
         cases.append(("sm_90a", 4096, 16, 11, 1))
     for target, size, threads, least, repeats in cases:
-        run = gemm_on(target, size)
-        calls = (partial(on_threads, count, run) for count in (1, threads))
-        one, many = medians(*calls, repeats=repeats, wall=True)
+        runs = gemm_on(target, size), partial(tcsim.matmul, *gemm_operands(size), target=target)
+        calls = (partial(on_threads, count, run) for run in runs for count in (1, threads))
+        one, many, *product = medians(*calls, repeats=repeats, wall=True)
+        times = f"{shown(one, many)}; `matmul` gains {product[0] / product[1]:.2f}"
         name = f"Triton's GEMM of {size} cubed on {target}, one thread over {threads}"
-        yield Row(name, one / many, least, shown(one, many), at_least=True)
+        yield Row(name, one / many, least, times, at_least=True)
 
 
 def peak_growth() -> float:
