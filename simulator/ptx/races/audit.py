@@ -72,9 +72,9 @@ class Audit(Record):
     issuer: Issuer  # stands for that of each entry in turn
     # [site]: a bit for each warp of a CTA whose plain load has a fault
     racing_readers: Int64s = empty()
-    spare: Int64s
+    spare: Int64s  # for `join_columns`
     position: int = 0  # of the next entry in the journal
-    serial: int = 0  # counts the entries of all journals
+    serial: int = 1  # the number of that entry, among those of all journals
 
 
 @routine
@@ -85,6 +85,7 @@ def advance(audit: Audit, journal: Journal) -> Halt:
         if halt != Halt.DONE:
             return halt
         audit.position += 1
+        audit.serial += 1  # only now, so that an entry which is redone reports nothing twice
         if audit.issuer.log.count:
             return Halt.FOUND_A_FAULT
     return Halt.DONE
@@ -97,7 +98,6 @@ def _take_entry(audit: Audit, journal: Journal, entry: Entry) -> Halt:
     mark = new_mark(audit.cells, entry)  # the index of a copy, which cells refer to
     if not mark:
         return Halt.NEEDS_MARKS
-    audit.serial += 1
     audit.cells.marks[mark].serial = audit.serial
     audit.issuer.site, audit.issuer.agent = entry.site, entry.warp
     had_room = _audit_entry(audit, journal, entry, mark)
