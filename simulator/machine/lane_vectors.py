@@ -192,12 +192,15 @@ def copy(
 def note_by_line(
     hosts: Value, lanes: Value, size: Value, memory: Value, table: Value, note: Value
 ) -> None:
-    """Stores a word for each lane's line of a memory: `note`, the lane and its mask of bytes."""
+    """Stores a word for each lane's line of a memory: `note`, the lane and its mask of bytes.
+
+    Those lanes' hosts must all lie in the memory.
+    """
     for width, lane, _ in _each_access(lanes, size, _COPY_SIZES, usual=LINE_BYTES):
         host, mask = _word(hosts, lane), lane.like((1 << width) - 1)
         if width < LINE_BYTES:
             mask <<= host & LINE_BYTES - 1
-        place = table + (host - memory >> 4) * 8
+        place = table + (host - memory >> LINE_BYTES.bit_length() - 1) * 8
         place.store(note + (lane << LINE_BYTES) + mask)
 
 

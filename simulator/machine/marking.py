@@ -31,7 +31,7 @@ from tcsim.machine.shadow import (
     stamp_columns,
 )
 from tcsim.numerics.jit import inlined, internal
-from tcsim.numerics.raw import erase, part, start_of
+from tcsim.numerics.raw import erase, part
 from tcsim.numerics.records import Int32s, caster
 from tcsim.numerics.routines import routine
 
@@ -80,30 +80,27 @@ def _mark_now(
     shadow: Shadow, index: int, footprint: Footprint, origin: int, fresh: int, entry: int
 ) -> int:
     """Marks the entries from that one on, and returns the first that lies in another CTA."""
-    track, lines, stamp = shadow.tracks[index], shadow.lines_per_cta, fresh >> STAMP_SHIFT
-    marks, stamps = shadow.marks[index], shadow.stripe_stamps[index]
-    count = lines // STRIPE_LINES
-    start, visitors = (
-        origin // STRIPE_LINES - track.cta * count,
-        part(shadow.visitors, track.cta * count, count),
-    )
-    listed, masks, end = footprint.stripes, start_of(footprint.masks), footprint.count
+    track, stripes_per_cta = shadow.tracks[index], shadow.lines_per_cta // STRIPE_LINES
+    start = origin // STRIPE_LINES - track.cta * stripes_per_cta  # stripes count from the CTA's
+    listed, end = footprint.stripes, footprint.count
     lowest, highest = start + footprint.lowest, start + footprint.highest
-    if entry or lowest < 0 or highest >= count:
-        lowest, highest, end = count, 0, entry
-        while end < footprint.count and 0 <= start + listed[end] < count:
+    if lowest < 0 or highest >= stripes_per_cta:  # some entries lie in another CTA
+        lowest, highest, end = stripes_per_cta, 0, entry
+        while end < footprint.count and 0 <= start + listed[end] < stripes_per_cta:
             lowest, highest = min(lowest, start + listed[end]), max(highest, start + listed[end])
             end += 1
     track.first_line = min(track.first_line, lowest * STRIPE_LINES)
     track.end_line = max(track.end_line, (highest + 1) * STRIPE_LINES)
     track.has_marks, track.last_owed = True, 0
+    marks, stamps = shadow.marks[index], shadow.stripe_stamps[index]
+    visitors = part(shadow.visitors, track.cta * stripes_per_cta, stripes_per_cta)
+    stamp, masks = fresh >> STAMP_SHIFT, masks_at(footprint, entry)
     for own in range(entry, end):
         stripe = start + listed[own]
-        stripes.mark(
-            (marks, stripe * STRIPE_LINES, masks + own * MASK_BYTES, fresh, stamp << STAMP_SHIFT)
-        )
+        stripes.mark((marks, stripe * STRIPE_LINES, masks, fresh, stamp << STAMP_SHIFT))
         stamps[stripe] = stamp
         visitors[stripe] |= 1 << index % TRACKS_IN_A_WORD
+        masks += MASK_BYTES
     return end
 
 

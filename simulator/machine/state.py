@@ -212,6 +212,7 @@ def clear(state: State, warps_per_cta: int) -> None:
     for cta in range(state.ctas):
         start, first_warp = cta * state.bytes_per_cta, cta * AGENTS_PER_CTA
         _clear_bytes(state, start, state.shared_end)
+        # In tensor memory, `writers` is always zero.
         erase(part(shadow.writers, start // LINE_BYTES, -(-state.shared_end // LINE_BYTES)))
         for byte in range(state.tensor_start, state.bytes_per_cta, STRIPE_BYTES):
             if shadow.written_blocks >> byte // STRIPE_BYTES % STRIPES_IN_A_LANE & 1:

@@ -86,11 +86,8 @@ def mark_late(
 
 @emitted
 def note_written(written: Value, writers: Value, first: Value, masks: Value, writer: Value) -> None:
-    flags, place, new = (
-        written + first * 2,
-        writers + first * 4,
-        writer.to(I32).spread(STRIPE_LINES),
-    )
+    flags, place = written + first * 2, writers + first * 4
+    new = writer.to(I32).spread(STRIPE_LINES)
     with branches(_is_whole(masks)) as (whole, partial):
         with whole:
             flags.store(_masks(masks))

@@ -48,9 +48,9 @@ def find_hosts(state: State, lanes: int, size: int, alignment: int, writes: bool
 
 @inlined
 def prefetch_next(addresses: Int64s, distance: int, previous: int) -> int:
-    """Prefetches for the next access, which is mostly as far on as this one is from the last.
+    """Prefetches for the next access, assuming the same stride as from the last one to this.
 
-    `previous` is what that one's call has returned.
+    `previous` is what the last one's call has returned.
     """
     lane_vectors.prefetch((addresses, distance + addresses[0] - previous))
     return int(addresses[0])

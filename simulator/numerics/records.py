@@ -134,7 +134,8 @@ class Record:
                 field.__set__(self, value)
         assert not values, f"{type(self).__name__} has no field {next(iter(values))}"
 
-    def words(self) -> list[int]:
+    def copy_words(self) -> list[int]:
+        """Returns the words in which its fields lie, as compiled code sees them."""
         return list(self._words)
 
     def _attach(self, words: Any, location: int, referents: dict[str, Any]) -> Self:

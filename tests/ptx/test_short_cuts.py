@@ -1,9 +1,12 @@
 """Mistakes at the edges of the runner's short cuts, which must not change what is found."""
 
+from collections import deque
+
 import numpy as np
 import pytest
 
 from support.kernels import WGMMA, descriptor, launch, source, tagged
+from tcsim.ptx.host import auditor
 
 NEIGHBOUR = "xor.b32 r1, t, 1; mad.lo.u32 r1, r1, 16, s;"
 # Lane l has row l / 4 of column l % 4, as in an MMA's fragment. Columns are 256 bytes apart.
@@ -42,17 +45,26 @@ def test_lanes_race_across_another_warps_turn():
     assert assert_found_once(text, "lane-race", threads=96).count == 3
 
 
-def test_lanes_race_in_the_second_half_of_a_wide_store():
-    body = """mad.wide.u32 q0, t, 32, y; xor.b32 r1, t, 1; mad.wide.u32 q1, r1, 32, y;
-        st.global.v8.b32 [q0], {r1, r1, r1, r1, r1, r1, r1, 7}; //~
-        ld.global.b32 r2, [q1 + 28]; //!"""
-    assert_found_once(source(body, "sm_100a"), "lane-race", threads=32)
+def test_lanes_race_at_the_end_of_a_long_row():
+    fragment = "{" + ", ".join("t" * 8) + "}"
+    text = source(f"""
+        wmma.store.d.sync.aligned.row.m16n16k16.shared.s32 [s], {fragment}, 16; //~
+        ld.shared.b32 r2, [s + 60]; //!""")
+    assert_found_once(text, "lane-race", threads=32)
 
 
 def test_a_warps_accesses_end_with_its_cta():
     body = """mov.u32 r0, %ctaid.x; xor.b32 r1, t, r0; mad.lo.u32 r1, r1, 16, s;
-        st.shared.b32 [r1], t; ld.shared.b32 r2, [r1];"""
-    assert not launch(source(body), threads=32, grid=4)[0].findings
+        setp.eq.u32 p0, r0, 1; st.shared.b32 [r1], 5; @p0 ld.shared.b32 r2, [r1];"""
+    assert not launch(source(body), threads=32, grid=2)[0].findings
+
+
+def test_an_endless_spin_is_named_by_its_poll():
+    text = source("""st.shared.b32 [own], 0; bar.sync 0;
+        again: ld.volatile.shared.b32 r1, [s]; //!
+        setp.eq.u32 p0, r1, 0;
+        @p0 bra again;""")
+    assert_found_once(text, "instruction-limit", threads=32, max_instructions=1000)
 
 
 @pytest.mark.parametrize("size", [1, 2, 4, 8])
@@ -77,6 +89,16 @@ def test_a_store_by_columns_names_its_first_lane_that_races():
         @p1 st.global.b32 [q0], 99; ret; //~
         later: st.global.b32 [q0], t; //!""")
     assert "byte 768 of" in assert_found_once(text, "race", threads=32, grid=2).message
+
+
+def test_races_count_once_however_often_the_audit_needs_more_room(monkeypatch):
+    monkeypatch.setattr(auditor, "_spare_stores", deque(maxlen=1))
+    body = """and.b32 r1, t, 31; shr.u32 r1, r1, 2; and.b32 r2, t, 3; mad.lo.u32 r1, r2, 1024, r1;
+        mad.wide.u32 q0, r1, 4, x; mov.u32 r3, 0;
+        again: st.global.b32 [q0], t; add.u64 q0, q0, 16384;
+        add.u32 r3, r3, 1; setp.lt.u32 p0, r3, 128; @p0 bra again;"""
+    result, _ = launch(source(body), np.zeros(129 * 4096, np.uint32))
+    assert [(x.rule, x.count) for x in result.findings] == [("race", 128)]
 
 
 def wgmmas(*lines):
@@ -105,7 +127,9 @@ def test_an_accumulator_is_pending_for_its_latest_wgmma(use):
 
 def test_a_register_in_two_accumulators_is_pending_for_the_later():
     both = product("{r3, r8, r9, r10}")
-    text = wgmmas(product(FIRST), both, product(FIRST) + " //~", "st.global.b32 [out], r3; //!")
+    text = wgmmas(
+        product(FIRST), both, both, product(FIRST) + " //~", "st.global.b32 [out], r3; //!"
+    )
     assert_found_once(text, "early-accumulator-read", threads=128)
 
 
@@ -119,7 +143,7 @@ def test_waiting_for_one_accumulator_leaves_the_other_pending():
     assert_found_once(text, "early-accumulator-read", threads=128)
 
 
-@pytest.mark.parametrize("column", [0, 31, 32, 200, 511])
+@pytest.mark.parametrize("column", [*range(0, 512, 96), 511])
 def test_a_cta_finds_nothing_of_the_last_ones_tensor_memory(column):
     body = f"""tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [bar], 512; {SYNC}
         ld.shared.b32 r8, [bar]; add.u32 r9, r8, {column};

@@ -79,7 +79,7 @@ class Warpgroup(Record):
     uses: Records[RegisterUse]  # [warp, register]; a `Machine` has those of the first warp only
     uses_per_warp: int
     chain: Chain  # that of the latest wgmma
-    other_chain: Chain  # only while there is that one
+    other_chain: Chain  # empty whenever `chain` is, between instructions
     deferred: Deferred  # some of the chain's products
 
 

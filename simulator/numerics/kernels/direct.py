@@ -149,9 +149,8 @@ class _Adder:
             total = reduce(add, sums, c_term.to(DOUBLE))
         bits = total.to(FLOAT).bitcast() if self._cpu_cuts else _toward_zero(total)
         kept = bits & -1 << F32.fraction_bits - rule.result_bits
-        return kept.bitcast() * reciprocal(
-            scale.pinned()
-        )  # pinned, or it would take registers early
+        # Unless it is pinned here, the unit takes up registers all through the block.
+        return kept.bitcast() * reciprocal(scale.pinned())
 
     def _watched(self, total: Value) -> Value:
         """Notes a sum that C's term may have made overflow. One that has is still large."""

@@ -114,7 +114,8 @@ def named(cluster: Cluster, warp: Warp, op: Barrier, active: int) -> int:
             has_no_count = word_of(warp, op.threads, lowest_bit(active)) == EVERY_THREAD
             warp.barrier_is_for_all = op.aligned and has_no_count
             divergence.note_arrival(cluster, warp)
-            lane_races.synchronise(cluster, warp)  # already, so that other warps can use the log
+            # No lane can access memory before it leaves, and meanwhile other warps need the log.
+            lane_races.synchronise(cluster, warp)
             _arrive(cluster, warp, number, threads)
             if op.mode == BarrierMode.ARRIVE:
                 _let_go(warp, 0)

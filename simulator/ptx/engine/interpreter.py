@@ -284,8 +284,9 @@ def _move_on(warp: Warp, op: Op, present: int, staying: int, taken: int) -> None
     """Sends the lanes that were present to their next instructions."""
     if staying != present:
         warp.executed += 1
-    some_wait = staying not in (0, present) or warp.stalled not in (0, present)
-    if warp.diverged or some_wait or taken not in (0, present) or present != warp.live:
+    some_part = staying not in (0, present) or taken not in (0, present) or present != warp.live
+    # Lanes that have just polled go on in `pcs` only, so that a finding can name that poll.
+    if warp.diverged or some_part or (warp.stalled and not staying):
         _move_apart(warp, op, present, staying, taken)
     elif staying:
         warp.stalled = staying

@@ -54,7 +54,8 @@ def may_meet(log: LaneLog, warp: Warp) -> bool:
     """Returns whether a logged store may share bytes with another logged access.
 
     Each region keeps its last *visit*: the epoch's low bits, the entry's index, and last a bit
-    that is set for a store. One from long ago can only give a false alarm.
+    that is set for a store. One from long ago can only give a false alarm. So can an access that
+    reaches past its line, which is not followed.
     """
     visits = log.visits
     while warp.has_stored and log.screened < log.count:
@@ -65,7 +66,8 @@ def may_meet(log: LaneLog, warp: Warp) -> bool:
             address, lanes = addresses[lowest_bit(lanes)], lanes & lanes - 1
             region = _region_of(address)
             earlier, visits[region] = visits[region], visit
-            meets = 0 < earlier ^ visit < _VISITS_IN_AN_EPOCH and (earlier | visit) & 1 != 0
+            is_by_another_entry = 0 < earlier ^ visit < _VISITS_IN_AN_EPOCH  # of this epoch
+            meets = is_by_another_entry and (earlier | visit) & 1 != 0
             if meets or address % LINE_BYTES + size > LINE_BYTES:
                 return True
         log.screened += 1

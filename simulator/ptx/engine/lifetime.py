@@ -79,7 +79,7 @@ def leave(cluster: Cluster, warp: Warp, op: NoOperands, active: int) -> int:
     note_progress(cluster)
     if not warp.live:
         divergence.settle(warp)
-        lane_races.synchronise(cluster, warp)
+        lane_races.synchronise(cluster, warp)  # which leaves none of its accesses to a later CTA
         agent, exits = warp.issuer.agent, cta_slot(cluster, warp.issuer.cta, EXITS)
         clocks.release(cluster.state.clocks, cluster_barrier_slot(cluster), agent)
         clocks.release(cluster.state.clocks, exits, agent)

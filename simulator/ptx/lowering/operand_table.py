@@ -23,7 +23,7 @@ def operand_table(records: Sequence[Record]) -> tuple[Int64s, list[int]]:
             words.extend(memoryview(part.tobytes() + bytes(-part.nbytes % 8)).cast("q"))
             return 8 * first
         kind: Any = type(part)
-        words.extend(part.words())
+        words.extend(part.copy_words())
         for name, _ in register_fields(kind):
             if not part.fields[name].is_number:
                 links.append(link := first + part.fields[name].word)

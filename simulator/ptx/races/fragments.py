@@ -1,6 +1,6 @@
 """Joins the stretches of a fragment that is stored by columns, which is quicker to audit.
 
-An MMA's lanes hold rows of four, so in such a store every fourth lane goes on from another.
+Four lanes share each row of an MMA's fragment, so lane l + 4 then stores just after lane l.
 """
 
 from tcsim.isa.targets import WARP_SIZE
