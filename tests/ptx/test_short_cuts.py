@@ -1,6 +1,6 @@
 """Mistakes at the edges of the runner's short cuts, which must not change what is found."""
 
-from collections import deque
+from collections import Counter, deque
 
 import numpy as np
 import pytest
@@ -91,14 +91,17 @@ def test_a_store_by_columns_names_its_first_lane_that_races():
     assert "byte 768 of" in assert_found_once(text, "race", threads=32, grid=2).message
 
 
-def test_races_count_once_however_often_the_audit_needs_more_room(monkeypatch):
+@pytest.mark.parametrize("in_gaps", [0, 256])
+def test_findings_count_once_however_often_the_audit_needs_room(monkeypatch, in_gaps):
     monkeypatch.setattr(auditor, "_spare_stores", deque(maxlen=1))
     body = """and.b32 r1, t, 31; shr.u32 r1, r1, 2; and.b32 r2, t, 3; mad.lo.u32 r1, r2, 1024, r1;
         mad.wide.u32 q0, r1, 4, x; mov.u32 r3, 0;
         again: st.global.b32 [q0], t; add.u64 q0, q0, 16384;
         add.u32 r3, r3, 1; setp.lt.u32 p0, r3, 128; @p0 bra again;"""
-    result, _ = launch(source(body), np.zeros(129 * 4096, np.uint32))
-    assert [(x.rule, x.count) for x in result.findings] == [("race", 128)]
+    rows = np.zeros((4 * 129, 1024), np.uint32)
+    result, _ = launch(source(body), rows[:, :4] if in_gaps else rows)
+    counts = Counter({x.rule: x.count for x in result.findings})
+    assert counts == Counter({"race": 128, "store-in-view-gap": in_gaps})
 
 
 def wgmmas(*lines):

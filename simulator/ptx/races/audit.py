@@ -75,6 +75,7 @@ class Audit(Record):
     spare: Int64s  # for `join_columns`
     position: int = 0  # of the next entry in the journal
     serial: int = 1  # the number of that entry, among those of all journals
+    is_misplaced: bool = False  # `_check_place` has reported it
 
 
 @routine
@@ -85,7 +86,8 @@ def advance(audit: Audit, journal: Journal) -> Halt:
         if halt != Halt.DONE:
             return halt
         audit.position += 1
-        audit.serial += 1  # only now, so that an entry which is redone reports nothing twice
+        # Only now, so that an entry which is redone reports nothing twice.
+        audit.serial, audit.is_misplaced = audit.serial + 1, False
         if audit.issuer.log.count:
             return Halt.FOUND_A_FAULT
     return Halt.DONE
@@ -108,11 +110,11 @@ def _take_entry(audit: Audit, journal: Journal, entry: Entry) -> Halt:
 @internal
 def _audit_entry(audit: Audit, journal: Journal, entry: Entry, mark: int) -> bool:
     cells, writes = audit.cells, entry.use >= Use.WRITE
-    values, is_misplaced = start_of(journal.values) + entry.first_value, False
+    values = start_of(journal.values) + entry.first_value
     for index in range(entry.first_stretch, entry.first_stretch + entry.stretch_count):
         stretch, done = journal.stretches[index], 0
-        if entry.is_early or writes:
-            is_misplaced = is_misplaced or _check_place(audit, entry, stretch)
+        if (entry.is_early or writes) and not audit.is_misplaced:
+            audit.is_misplaced = _check_place(audit, entry, stretch)
         while done < stretch.size:
             if not has_room_for_a_page(cells):
                 return False
