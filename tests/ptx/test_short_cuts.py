@@ -55,7 +55,8 @@ def test_lanes_race_at_the_end_of_a_long_row():
 
 def test_a_warps_accesses_end_with_its_cta():
     body = """mov.u32 r0, %ctaid.x; xor.b32 r1, t, r0; mad.lo.u32 r1, r1, 16, s;
-        setp.eq.u32 p0, r0, 1; st.shared.b32 [r1], 5; @p0 ld.shared.b32 r2, [r1];"""
+        setp.eq.u32 p0, r0, 1; @!p0 st.shared.b32 [r1], 5;
+        @p0 st.shared.b32 [r1], 6; @p0 ld.shared.b32 r2, [r1];"""
     assert not launch(source(body), threads=32, grid=2)[0].findings
 
 
@@ -94,9 +95,9 @@ def test_a_store_by_columns_names_its_first_lane_that_races():
 @pytest.mark.parametrize("in_gaps", [0, 256])
 def test_findings_count_once_however_often_the_audit_needs_room(monkeypatch, in_gaps):
     monkeypatch.setattr(auditor, "_spare_stores", deque(maxlen=1))
-    body = """and.b32 r1, t, 31; shr.u32 r1, r1, 2; and.b32 r2, t, 3; mad.lo.u32 r1, r2, 1024, r1;
+    body = f"""and.b32 r1, t, 31; shr.u32 r1, r1, 2; and.b32 r2, t, 3; mad.lo.u32 r1, r2, 1024, r1;
         mad.wide.u32 q0, r1, 4, x; mov.u32 r3, 0;
-        again: st.global.b32 [q0], t; add.u64 q0, q0, 16384;
+        again: st.global.b32 [q0 + {16 if in_gaps else 0}], t; add.u64 q0, q0, 16384;
         add.u32 r3, r3, 1; setp.lt.u32 p0, r3, 128; @p0 bra again;"""
     rows = np.zeros((4 * 129, 1024), np.uint32)
     result, _ = launch(source(body), rows[:, :4] if in_gaps else rows)
