@@ -20,7 +20,7 @@ from tcsim.machine.address_space import SEGMENT_SHIFT, Space, merged
 from tcsim.machine.findings import Reporter
 from tcsim.numerics.arrays import Array
 from tcsim.numerics.raw import bytes_at
-from tcsim.numerics.threads import thread_count
+from tcsim.numerics.threads import run_chunks, thread_count
 from tcsim.ptx.host.grid import GridRun, GuardedWriteError
 from tcsim.ptx.host.launch import Launch
 from tcsim.ptx.lowering.program import Program
@@ -32,6 +32,7 @@ _LEAST_CLUSTERS_PER_THREAD = 12
 _MOST_WASTED = 0.25  # of a launch's time, after which it guesses no more
 # The size of an array that is worth copying or looking through, for each second of the launch.
 _BYTES_PER_SECOND, _MOST_BYTES = 200e6, 1 << 30
+_COPIED_AT_ONCE = 4 << 20  # bytes
 
 Progress = Callable[[int, int], object]
 
@@ -176,13 +177,24 @@ def _flags_in(launch: Launch, span: _Span) -> Iterator[tuple[int, Array]]:
             yield start, record.flags[start - record.start : end - record.start]
 
 
+def _copy_of(content: Array) -> Array:
+    """Returns a copy of some bytes, made on all threads, which would otherwise wait for it."""
+    saved = np.empty_like(content)
+
+    def copy(first: int, end: int) -> None:
+        saved[first:end] = content[first:end]
+
+    run_chunks(copy, len(content), _COPIED_AT_ONCE, lengthy=False)
+    return saved
+
+
 class _Backup:
     """What the outputs hold before a run, and which of their bytes count as written."""
 
     def __init__(self, launch: Launch, outputs: Collection[_Span]) -> None:
         parts = [(start, bytes_at(start, end - start)) for start, end in outputs]
         parts += [part for span in outputs for part in _flags_in(launch, span)]
-        self._parts = [(host, content, content.copy()) for host, content in parts]
+        self._parts = [(host, content, _copy_of(content)) for host, content in parts]
 
     def restore(self, written: Written) -> None:
         """Undoes those writes. Other bytes stay, since another thread's launch may own them."""

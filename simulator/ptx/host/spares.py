@@ -3,11 +3,12 @@
 from collections import deque
 from contextlib import suppress
 
+from tcsim.numerics.threads import thread_count
 from tcsim.ptx.host.clusters import ClusterMemory, Shape
 from tcsim.ptx.races.handovers import NO_HANDOVERS
 
-_KEPT = 8  # the oldest goes first
-_spares: deque[ClusterMemory] = deque(maxlen=_KEPT)
+_LEAST_KEPT = 8
+_spares: deque[ClusterMemory] = deque()
 
 
 def take(shape: Shape) -> ClusterMemory:
@@ -21,6 +22,9 @@ def take(shape: Shape) -> ClusterMemory:
 
 
 def give_back(memory: ClusterMemory) -> None:
-    """Keeps memory whose last cluster has run to its end."""
+    """Keeps memory whose last cluster has run to its end. The oldest goes first."""
     memory.cluster.handovers = NO_HANDOVERS  # the launch's can be large
     _spares.append(memory)
+    with suppress(IndexError):  # other threads have taken them meanwhile
+        while len(_spares) > max(_LEAST_KEPT, thread_count()):
+            _spares.popleft()
