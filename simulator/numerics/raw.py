@@ -3,6 +3,7 @@
 import ctypes
 import math
 import mmap
+import time
 from collections.abc import Callable
 from functools import reduce
 from typing import Any, Protocol, TypeVar
@@ -125,6 +126,18 @@ def _typed_call(context: Any, address: Any, arguments: Any) -> Any:
     return types.int64(types.int64, arguments), generate
 
 
+def _typed_time(context: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        found, c_int = cgutils.alloca_once(builder, ir.ArrayType(WORD, 2)), ir.IntType(32)
+        type = ir.FunctionType(c_int, [c_int, found.type])
+        function = cgutils.get_or_insert_function(builder.module, type, "clock_gettime")
+        builder.call(function, [c_int(time.CLOCK_MONOTONIC), found])
+        seconds, nanoseconds = cgutils.unpack_tuple(builder, builder.load(found), 2)
+        return builder.add(builder.mul(seconds, WORD(10**6)), builder.udiv(nanoseconds, WORD(1000)))
+
+    return types.int64(), generate
+
+
 def _counting(name: str, *extra: ir.Value) -> Any:
     """Returns an intrinsic that applies one of LLVM's bit counts to a 64-bit integer."""
 
@@ -164,8 +177,8 @@ bit_count: Callable[[int], int] = _counting("ctpop")
 _memcmp = types.ExternalFunction("memcmp", types.intc(types.intp, types.intp, types.intp))
 _memchr = types.ExternalFunction("memchr", types.intp(types.intp, types.intc, types.intp))
 
-# processor_microseconds() is C's clock, which POSIX counts in that unit.
-processor_microseconds: Callable[[], int] = types.ExternalFunction("clock", types.long_())
+# monotonic_microseconds() is the time of `time.monotonic`.
+monotonic_microseconds: Callable[[], int] = intrinsic(_typed_time)
 
 _MIXER = 0x2545F4914F6CDD1D
 

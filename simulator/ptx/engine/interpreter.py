@@ -7,7 +7,7 @@ from tcsim.machine.instructions.mbarriers import is_as_it_was
 from tcsim.machine.lane_vectors import holding
 from tcsim.machine.rules import Rule
 from tcsim.numerics.jit import inlined, internal
-from tcsim.numerics.raw import call, lowest_bit, part, processor_microseconds
+from tcsim.numerics.raw import call, lowest_bit, monotonic_microseconds, part
 from tcsim.numerics.records import Code
 from tcsim.numerics.routines import routine
 from tcsim.ptx.engine import lifetime, unwritten
@@ -48,11 +48,11 @@ class Status(Code):
 
 @routine
 def advance(cluster: Cluster, microseconds: int) -> Status:
-    """Runs one slice, and then more until the process has spent that much time."""
-    deadline = processor_microseconds() + microseconds if microseconds else 0
+    """Runs one slice, and then more until that much time has passed."""
+    deadline = monotonic_microseconds() + microseconds if microseconds else 0
     while True:
         status = _run_slice(cluster)
-        if status != Status.RUNNING or not deadline or processor_microseconds() >= deadline:
+        if status != Status.RUNNING or not deadline or monotonic_microseconds() >= deadline:
             return status
 
 
